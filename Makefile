@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-slow lint bench docs
+
+demo: .venv/has-qcade
+	$(BIN)/qcade train CartPole-v1 --stop-at 475 --out runs/demo --overwrite
+	$(BIN)/qcade eval runs/demo
+
+test: lint
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/has-dev
+	$(PYTEST) -m slow
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# ONLY="races pong" runs some of them; docs/performance.md lists the names.
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: .venv/has-qcade
+	$(BIN)/python -m qcade.config.reference > docs/settings.md
+
+# PyTorch goes first, so that nothing else chooses its version.
+.venv/has-qcade: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+.venv/has-%: .venv/has-qcade
+	$(PIP) --editable ".[$*]"
+	touch $@

@@ -1,0 +1,36 @@
+"""Deep Q-learning for any game with discrete actions. The names in `__all__` are the public ones."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from qcade.errors import RunError, UsageError
+
+if TYPE_CHECKING:
+    from qcade.agent import Agent
+    from qcade.api import Run, evaluate, load, make, resume, train
+    from qcade.scores import Evaluation
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "Evaluation",
+    "Run",
+    "RunError",
+    "UsageError",
+    "evaluate",
+    "load",
+    "make",
+    "resume",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that --help and worker processes never wait for PyTorch.
+    if name in __all__:
+        return getattr(importlib.import_module("qcade.api"), name)
+    raise AttributeError(f"module 'qcade' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,217 @@
+"""The public functions."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcade import devices
+from qcade.agent import Agent
+from qcade.config.settings import Settings
+from qcade.config.values import number, read_settings
+from qcade.envs.source import Env, Source
+from qcade.errors import UsageError
+from qcade.evaluation import Evaluator
+from qcade.nets.bodies import torso_name
+from qcade.runs.folder import Folder, find_weights
+from qcade.runs.logs import Row, read_rows
+from qcade.runs.model import Model
+from qcade.scores import Evaluation
+from qcade.training.launch import Finished, launch
+from qcade.training.request import PathLike, Request, gather
+from qcade.training.signals import StopSignals
+from qcade.training.trainer import Trainer
+from qcade.viewing.progress import ProgressDisplay
+
+DEFAULT_EPISODES = 20
+
+OnMetrics = Callable[[Row], object]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has stopped, and where it is saved."""
+
+    path: Path
+    steps: int
+    updates: int
+    seconds: float
+    train_seconds: float
+    score: float | None
+    stopped_by: str
+    resumed_from: int
+    metrics: list[Row] = field(repr=False)
+    _make_agent: Callable[[], Agent] = field(repr=False)
+
+    @cached_property
+    def agent(self) -> Agent:
+        return self._make_agent()
+
+
+def _follow(trainer: Trainer, on_metrics: OnMetrics | None, progress: bool) -> None:
+    with contextlib.ExitStack() as stack:
+        display = stack.enter_context(ProgressDisplay(trainer)) if progress else None
+        for row in stack.enter_context(contextlib.closing(trainer.run())):
+            if display:
+                display.show(row)
+            answer = on_metrics(row) if row and on_metrics else None
+            if isinstance(answer, bool | np.bool_) and not answer:
+                trainer.stop_request = "callback"
+
+
+def carry_out(
+    request: Request,
+    signals: StopSignals,
+    on_metrics: OnMetrics | None = None,
+    progress: bool = False,
+) -> Run:
+    """Trains or resumes. After a signal it returns, saved, and `signals` says which it was."""
+    with launch(request, signals) as launched:
+        if isinstance(launched, Finished):
+            outcome, resumed_from = launched.outcome, launched.outcome.steps
+        else:
+            _follow(launched, on_metrics, progress)
+            assert launched.outcome is not None
+            outcome, resumed_from = launched.outcome, launched.resumed_from
+        # Read while the folder is still ours, so that a later run there cannot change this one.
+        folder = launched.folder
+        model, metrics = Model.read(folder.model), read_rows(folder.metrics)
+    torso = request.given.get("torso")
+    return Run(
+        folder.path,
+        outcome.steps,
+        outcome.updates,
+        outcome.seconds,
+        outcome.train_seconds,
+        outcome.score,
+        outcome.stopped_by,
+        resumed_from,
+        metrics,
+        lambda: Agent(
+            model.network(request.trust, torso).place("cpu"), request.source, request.trust
+        ),
+    )
+
+
+def _carry_out_and_reraise(request: Request, on_metrics: OnMetrics | None, progress: bool) -> Run:
+    signals = StopSignals()
+    run = carry_out(request, signals, on_metrics, progress)
+    signals.reraise()
+    return run
+
+
+def train(
+    env: Any = None,
+    *,
+    config: PathLike | None = None,
+    out: PathLike | None = None,
+    overwrite: bool | None = None,
+    resume: bool | None = None,
+    trust: bool = False,
+    eval_env: Any = None,
+    on_metrics: OnMetrics | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train on a name, class, factory or instance. Every setting is a keyword.
+
+    `on_metrics` gets each row of metrics, and stops the run by returning False.
+    """
+    request = gather(env, settings, config, eval_env, out, overwrite, resume, trust)
+    return _carry_out_and_reraise(request, on_metrics, progress)
+
+
+def resume_request(
+    run: PathLike, env: Any, settings: dict[str, Any], eval_env: Any = None, trust: bool = False
+) -> Request:
+    path = Path(run).expanduser()
+    if path.is_file():
+        raise UsageError(
+            f"{path} is one file. Resume takes a run's folder; weights go to --init-from."
+        )
+    Folder(path).read_settings()
+    return gather(env, settings, eval_env=eval_env, out=path, resume=True, trust=trust)
+
+
+def resume(
+    run: PathLike,
+    *,
+    env: Any = None,
+    trust: bool = False,
+    eval_env: Any = None,
+    on_metrics: OnMetrics | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Run:
+    """Carry on from a run's checkpoint. A budget such as `steps` is the new total."""
+    return _carry_out_and_reraise(
+        resume_request(run, env, settings, eval_env, trust), on_metrics, progress
+    )
+
+
+def load(
+    run: PathLike,
+    *,
+    weights: str | int | None = None,
+    device: str = "cpu",
+    env: Any = None,
+    torso: Any = None,
+    trust: bool = False,
+) -> Agent:
+    """The agent in a run's folder or a weights file. `weights` is "latest", "best" or a step.
+
+    `env` and `torso` stand in for the user's own, where those have moved or were Python objects.
+    """
+    model = Model.read(find_weights(Path(run).expanduser(), weights))
+    network = model.network(trust, None if torso is None else torso_name(torso))
+    network.place(devices.choose_device(device, worth_a_gpu=bool(model.spec.images)))
+    return Agent(network, None if env is None else Source.chosen(env), trust)
+
+
+def make(env: Any, /, **env_args: Any) -> Env:
+    """One Gymnasium environment, from any name that `train` takes."""
+    own: dict[str, Any] = {
+        key: env_args.pop(key)
+        for key in ("max_episode_steps", "flicker", "hide")
+        if key in env_args
+    }
+    return replace(Source.chosen(env), args=env_args, **read_settings(own)).make()
+
+
+def evaluate(
+    agent: Agent | PathLike,
+    episodes: int | None = None,
+    seed: int = 0,
+    *,
+    env: Any = None,
+    env_args: dict[str, Any] | None = None,
+    epsilon: float | None = None,
+    max_steps: int | None = None,
+    threads: int = 1,
+) -> Evaluation:
+    """Play whole episodes with an agent or a run; or, given `env`, "random" or "constant:ACTION"."""
+    given = read_settings(
+        {"seed": seed, "eval_max_steps": max_steps, "env_args": env_args, "threads": threads}
+    )
+    seed, env_args = given.pop("seed", 0), given.pop("env_args", {})
+    count = DEFAULT_EPISODES if episodes is None else number("episodes", episodes, int, 1, 10**6)
+    if isinstance(agent, str) and agent.lower().partition(":")[0] in ("random", "constant"):
+        if env is None or epsilon is not None:
+            raise UsageError(f"The {agent} policy needs an environment, and takes no epsilon.")
+        settings = Settings(num_envs=8, env_args=env_args, **given)
+        evaluator = Evaluator(Source.chosen(env).configured(settings), settings, count, None)
+        with contextlib.closing(evaluator):
+            return evaluator.run(evaluator.baseline(agent, seed), seed)
+    agent = agent if isinstance(agent, Agent) else load(agent)
+    network = agent._network
+    settings = replace(network.settings, **given)
+    epsilon = settings.eval_epsilon if epsilon is None else number("epsilon", epsilon, float, 0, 1)
+    evaluator = Evaluator(
+        agent._source(env, env_args, evaluation=True), settings, count, network.spec
+    )
+    with contextlib.closing(evaluator), devices.configured(str(network.device), settings.threads):
+        return evaluator.run(evaluator.agent(network, epsilon, seed), seed)

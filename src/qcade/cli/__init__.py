@@ -1,0 +1,1 @@
+"""Parsing and printing. Commands import what they need only when they run."""

@@ -1,0 +1,50 @@
+"""Play whole episodes with a run's agent, or with a baseline policy."""
+
+import argparse
+from pathlib import Path
+
+from qcade.cli import flags
+from qcade.cli.output import Result, evaluation_result
+from qcade.errors import UsageError
+
+
+def add_arguments(parser: flags.Parser) -> None:
+    parser.add_argument(
+        "run", metavar="RUN", help="a run's folder or weights file; with --policy, an environment"
+    )
+    parser.add_argument(
+        "--policy", metavar="random|constant:ACTION", help="a baseline in place of an agent"
+    )
+    parser.add_argument("--episodes", metavar="N", help="how many (20)")
+    parser.add_argument("--seed", default="0", metavar="N", help="picks the episodes (0)")
+    parser.add_argument(
+        "--epsilon", metavar="X", help="the rate of random actions (the run's eval_epsilon)"
+    )
+    parser.add_argument("--max-steps", metavar="N", help="cut each episode here")
+    flags.add_settings(parser, ["env_args"])
+    flags.add_agent_flags(parser)
+    flags.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    env_args = flags.given_settings(args, ["env_args"]).get("env_args", {})
+    if args.policy and args.policy.lower().partition(":")[0] not in ("random", "constant"):
+        raise UsageError(f"policy must be random or constant:ACTION, not {args.policy!r}.")
+    if not args.policy and not Path(args.run).expanduser().exists():
+        raise UsageError(
+            f"There is no run at {args.run}. Give a run's folder or a weights file, or for a "
+            "baseline on an environment add --policy random."
+        )
+    from qcade import api
+
+    evaluation = api.evaluate(
+        args.policy or flags.load_agent(args.run, args),
+        args.episodes,
+        args.seed,
+        env=args.run if args.policy else None,
+        env_args=env_args,
+        epsilon=args.epsilon,
+        max_steps=args.max_steps,
+        threads=args.threads,
+    )
+    return evaluation_result(evaluation)

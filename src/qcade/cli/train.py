@@ -1,0 +1,78 @@
+"""Train an agent. Every setting defaults to the preset's choice for the environment."""
+
+import argparse
+import signal
+from typing import TYPE_CHECKING
+
+from qcade.cli import flags
+from qcade.cli.output import Result, command_line, tell
+from qcade.config.values import FIELDS, read_settings
+from qcade.errors import UsageError
+
+if TYPE_CHECKING:
+    from qcade.training.request import Request
+
+_SETTINGS = [name for name in FIELDS if name != "env"]
+_RESULT_KEYS = (
+    "steps",
+    "updates",
+    "seconds",
+    "train_seconds",
+    "score",
+    "stopped_by",
+    "resumed_from",
+)
+
+
+def add_arguments(parser: flags.Parser) -> None:
+    parser.usage = "qcade train ENV [settings]\n       qcade train --config FILE [settings]"
+    parser.add_argument("name", nargs="?", metavar="ENV", help=FIELDS["env"].metadata["about"])
+    parser.add_argument(
+        "--config", metavar="FILE", help="a TOML file of settings; flags win over it"
+    )
+    parser.add_argument(
+        "--out", metavar="DIR", help="the run's folder; by default a new one in runs/"
+    )
+    switch = argparse.BooleanOptionalAction
+    parser.add_argument("--overwrite", action=switch, help="replace a run that is there")
+    parser.add_argument("--resume", action=switch, help="continue a run that is there, or start it")
+    flags.add_trust(parser)
+    flags.add_json(parser)
+    flags.add_settings(parser, FIELDS, sections=True)
+
+
+def run(args: argparse.Namespace) -> Result:
+    settings = flags.given_settings(args, _SETTINGS)
+    read_settings(settings)  # a typing mistake is reported before the wait for PyTorch
+    if args.name and args.env:
+        raise UsageError("The environment is named twice. Leave out --env.")
+    from qcade.training.request import gather
+
+    env = args.name or args.env
+    return train_and_report(
+        gather(env, settings, args.config, None, args.out, args.overwrite, args.resume, args.trust)
+    )
+
+
+def train_and_report(request: "Request") -> Result:
+    from qcade.api import carry_out
+    from qcade.training.signals import StopSignals
+
+    signals = StopSignals()
+    done = carry_out(request, signals, progress=True)
+    summary = {"run": str(done.path), **{key: getattr(done, key) for key in _RESULT_KEYS}}
+    path = done.path.absolute() if str(done.path).startswith("-") else done.path
+    score = "" if done.score is None else f" Score {done.score:,.2f}."
+    text = (
+        f"{done.steps:,} steps and {done.updates:,} updates in {done.seconds:,.1f} s "
+        f"({done.train_seconds:,.1f} s training), stopped by {done.stopped_by}.{score}\n"
+        f"Saved in {done.path}"
+    )
+    if done.stopped_by == "signal":
+        tell(f"Saved. To carry on: {command_line('resume', path)}")
+        return Result(text, summary, 130 if signals.received == signal.SIGINT else 143)
+    if done.resumed_from == done.steps:
+        tell(
+            f"This run is done. To extend it: {command_line('resume', path, '--steps', 2 * done.steps)}"
+        )
+    return Result(text, summary)

@@ -1,0 +1,79 @@
+"""Every combination of settings that is refused, each with its remedy."""
+
+from collections.abc import Iterator
+
+from qcade.config.settings import Settings
+from qcade.errors import UsageError
+from qcade.spec import Spec
+
+
+def _learning(settings: Settings) -> Iterator[str]:
+    if settings.n_step > 1 and settings.td_lambda:
+        yield "n_step and td_lambda are two kinds of return. Give only one."
+    if settings.target_every and settings.target_tau:
+        yield "target_every and target_tau are two ways to update the target. Give only one."
+    if settings.td_lambda and settings.head != "scalar":
+        yield f"td_lambda needs a scalar head, not a {settings.head} one. Use n_step instead."
+    if settings.on_policy and settings.prioritized:
+        yield "pqn (on_policy) has no replay to prioritize. Leave out prioritized."
+    if settings.on_policy and settings.members > 1:
+        yield "pqn (on_policy) has one network, and clipped needs two. Choose another next_value."
+    if settings.on_policy and not settings.recurrent and settings.n_step > 1:
+        yield "pqn (on_policy) without memory takes td_lambda, not n_step. Leave out n_step."
+    if settings.select_exponent and (settings.recurrent or not settings.td_lambda):
+        yield "select_exponent needs td_lambda and no memory. Set it to 0."
+    if settings.epsilon_end > settings.epsilon_start:
+        yield "epsilon_end is above epsilon_start. Lower it, or raise epsilon_start."
+
+
+def _network(settings: Settings) -> Iterator[str]:
+    if (settings.atoms == 1) != (settings.head == "scalar"):
+        wanted = "1" if settings.head == "scalar" else "2 or more"
+        yield f"A {settings.head} head cannot have {settings.atoms} atoms. Set atoms to {wanted}."
+    if (settings.value_min is None) != (settings.value_max is None):
+        yield "value_min and value_max set one range. Give both."
+    elif settings.value_min is not None and settings.value_min >= (settings.value_max or 0):
+        yield "value_min is not below value_max. Swap or widen them."
+    if settings.head_layers > len(settings.hidden):
+        yield f"head_layers is above the {len(settings.hidden)} layers in hidden. Lower it."
+    if settings.freeze and not (settings.init_from or settings.init_towers):
+        yield "freeze would keep random weights for good. Give init_from or init_towers too."
+
+
+def _windows(settings: Settings) -> Iterator[str]:
+    if not settings.recurrent:
+        if settings.burn_in or settings.feedback or settings.window_start != "zero":
+            yield "burn_in, feedback and window_start need a memory. Add --memory lstm or gru."
+        if settings.window > 1 and settings.n_step > 1:
+            yield "Without memory an n-step window trains one row. Leave out window."
+    if settings.burn_in > settings.window:
+        yield (
+            f"burn_in ({settings.burn_in}) is longer than the window ({settings.window}). "
+            "Shorten it, or lengthen window."
+        )
+    if settings.window_start == "episode" and (settings.burn_in or settings.on_policy):
+        yield "Whole episodes need a replay and no burn_in. Choose another window_start."
+    if settings.replay_size < settings.least_replay:
+        yield (
+            f"replay_size {settings.replay_size:,} cannot hold one window for each of "
+            f"{settings.num_envs} environments. Use at least {settings.least_replay:,}."
+        )
+
+
+def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
+    if settings.game_weights and len(settings.game_weights) != len(spec.parts):
+        yield f"game_weights needs one weight for each game. Give {len(spec.parts)}."
+    if not spec.images and settings.torso != "mlp" and ":" not in settings.torso:
+        yield f"The {settings.torso} torso needs images, and there are none. Use mlp."
+    if settings.towers != "separate" and len({field.picture for field in spec.images}) > 1:
+        yield f"towers = {settings.towers} needs images of one size. Use separate."
+    if settings.stop_at is not None and settings.stop_on == "eval":
+        if not (settings.eval_every and settings.eval_episodes):
+            yield "stop_at waits for evaluations, which are off. Use --stop-on train_mean."
+
+
+def check(settings: Settings, spec: Spec) -> None:
+    groups = _learning(settings), _network(settings), _windows(settings)
+    for group in (*groups, _environment(settings, spec)):
+        for problem in group:
+            raise UsageError(problem)

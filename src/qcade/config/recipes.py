@@ -1,0 +1,45 @@
+"""What `auto` chooses. These may improve between releases; a run's config.toml pins them."""
+
+from qcade.config.presets import Choices
+
+_COMMON: Choices = dict(
+    layer_norm=True, dueling=True, clip_grad_norm=10.0, act_with="target", num_envs=16
+)
+
+# Squared loss, even dealing and cut traces keep the values true, whatever the rewards' noise.
+VECTOR: Choices = dict(
+    _COMMON, steps=200_000, hidden=(128, 128), normalize=True, normalize_returns=True,
+    loss="squared", td_lambda=0.9, cut_traces=True, window=16, block_updates=8, batch_size=256,
+    steps_per_update=16.0, lr=1e-3, target_tau=0.05, replay_size=100_000, learning_starts=1_000,
+    epsilon_end=0.05, epsilon_steps=20_000, eval_every=5_000,
+)  # fmt: skip
+
+GRID: Choices = dict(
+    VECTOR, steps=1_000_000, hidden=(128,), num_envs=32, batch_size=128, steps_per_update=32.0,
+    learning_starts=5_000, epsilon_end=0.01, epsilon_steps=50_000, eval_every=50_000,
+    log_every=5_000,
+)  # fmt: skip
+
+PIXELS: Choices = dict(
+    GRID, torso="small", center_frames=True, num_envs=16, batch_size=64, steps_per_update=16.0
+)
+
+ATARI: Choices = dict(
+    _COMMON, steps=1_000_000, torso="small", hidden=(128,), center_frames=True, frame_stack=4,
+    td_lambda=0.9, window=32, block_updates=16, block_windows=64, select_exponent=0.8,
+    batch_size=64, steps_per_update=16.0, lr=8e-4, target_tau=0.05, replay_size=100_000,
+    learning_starts=5_000, epsilon_end=0.01, epsilon_steps=30_000, reward_clip=1.0,
+    life_terminal=True, eval_epsilon=0.001, eval_every=50_000, log_every=5_000,
+)  # fmt: skip
+
+# A quarter of each side: the cheapest resize, and few enough pixels for a processor.
+ATARI_SCREEN_ON_CPU = [52, 40]
+
+ATARI_ON_GPU: Choices = dict(
+    torso="nature", hidden=(512,), num_envs=64, batch_size=256, steps_per_update=32.0,
+    block_windows=256, lr=3e-4, replay_size=500_000, steps=10_000_000, eval_every=100_000,
+    log_every=10_000,
+)  # fmt: skip
+
+# Laid over the above for the environments that they name.
+TUNED: dict[str, Choices] = {}

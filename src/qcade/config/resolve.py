@@ -1,0 +1,151 @@
+"""From what the user gave to every setting: the preset, then the file, then the flags."""
+
+from dataclasses import replace
+from typing import Any
+
+from qcade.config import recipes
+from qcade.config.checks import check
+from qcade.config.presets import MARIO, NATURE, PRESETS, SMALL, Choices
+from qcade.config.settings import Settings
+from qcade.config.values import merged
+from qcade.errors import UsageError, notes
+from qcade.spec import Family, Spec
+
+LARGEST_GRID = 24
+
+# Giving the first turns the second off in the layers below.
+_DISPLACES: tuple[tuple[str, str, Any], ...] = (
+    ("n_step", "td_lambda", 0.0),
+    ("td_lambda", "n_step", 1),
+    ("target_every", "target_tau", 0.0),
+    ("target_tau", "target_every", 0),
+    ("reward_scale", "normalize_returns", False),
+)
+_ATOMS = {"scalar": 1, "categorical": 51, "quantile": 200, "implicit": 8}
+_SMALL_ATOMS = {**_ATOMS, "categorical": 101, "quantile": 16}
+
+
+def overlay(below: Choices, above: Choices) -> Choices:
+    displaced = {other: off for name, other, off in _DISPLACES if name in above}
+    return merged({**below, **displaced}, above)
+
+
+def over_file(file: Choices, flags: Choices) -> Choices:
+    if "algo" in file and flags.get("algo", file["algo"]) != file["algo"]:
+        raise UsageError(
+            f"The settings file is for algo {file['algo']}, so {flags['algo']} would only half "
+            "apply. Leave out --algo, or change it in the file."
+        )
+    return overlay(file, flags)
+
+
+def environment_keywords(given: Choices, family: Family, device: str) -> Choices:
+    """`env_args` come first, because the rest is chosen from the environment that they build."""
+    algo, defaults = given.get("algo", "auto"), {}
+    if family == "atari" and algo != "auto":
+        defaults = PRESETS[algo].atari.get("env_args", {})
+    elif family == "atari" and device == "cpu" and given.get("torso", "small") == "small":
+        defaults = {"screen": recipes.ATARI_SCREEN_ON_CPU}
+    return merged(defaults, given.get("env_args", {}))
+
+
+def _torso(spec: Spec) -> str:
+    if not spec.images:
+        return "mlp"
+    largest = max(max(field.picture[:2]) for field in spec.images)
+    return "grid" if largest <= LARGEST_GRID else "nature"
+
+
+def _auto(given: Choices, spec: Spec, device: str) -> Choices:
+    if spec.family != "other":
+        recipe = {**recipes.ATARI, **(recipes.ATARI_ON_GPU if device != "cpu" else {})}
+    else:
+        by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
+        recipe = {"torso": _torso(spec), **by_torso[_torso(spec)]}
+    tuned = recipes.TUNED.get(given.get("env", ""), {})
+    if tuned and not given.keys() & {"env_args", "hide", "flicker", "memory"}:
+        if not tuned.keys() <= given.keys():
+            notes.info(f"auto uses its recipe for {given['env']}.")
+        recipe = overlay(recipe, tuned)
+    steps = given.get("steps", recipe["steps"])
+    recipe["learning_starts"] = min(recipe["learning_starts"], steps // 4)
+    recipe["epsilon_steps"] = min(recipe["epsilon_steps"], steps // 2)
+    if given.get("head", "scalar") != "scalar":
+        recipe = overlay(recipe, {"n_step": 3})
+    return recipe
+
+
+def _named(algo: str, spec: Spec) -> Choices:
+    preset = PRESETS[algo]
+    if spec.family != "other":
+        return overlay(overlay(NATURE, preset.rule), preset.atari)
+    small = {**SMALL, "torso": _torso(spec), **({"hidden": (128,)} if spec.images else {})}
+    return overlay(overlay(small, preset.rule), preset.small)
+
+
+def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
+    """The preset's choices that must follow the user's, for the two to work together."""
+    base = Settings(**preset)
+    chosen = Settings(**overlay(preset, given))
+    arcade = spec.family != "other"
+    follow: Choices = {
+        "atoms": (_ATOMS if arcade else _SMALL_ATOMS)[chosen.head],
+        "head_layers": min(chosen.head_layers, len(chosen.hidden)),
+    }
+    if not arcade:
+        follow["soft_temperature"] = 0.003
+    if chosen.recurrent and not base.recurrent:
+        window = given.get("window", base.window if chosen.on_policy else 16)
+        windows = max(4, (1 if chosen.on_policy or arcade else 4) * base.batch_size // window)
+        follow |= dict(window=window, batch_size=windows, block_updates=1, block_windows=0)
+        follow["window_start"] = "stored"
+        if not chosen.on_policy and not arcade:
+            follow["steps_per_update"] = 4 * base.steps_per_update
+    elif not chosen.recurrent and not chosen.td_lambda and not chosen.on_policy:
+        follow |= dict(window=1, block_windows=0)
+    elif not chosen.recurrent and base.window == 1:
+        follow["window"] = 8
+    if not chosen.recurrent:
+        follow |= dict(burn_in=0, feedback=False, window_start="zero")
+    if chosen.window_start == "episode":
+        follow |= dict(burn_in=0, window=min(spec.episode_limit or 200, 200))
+    if chosen.recurrent or not chosen.td_lambda:
+        follow["select_exponent"] = 0.0
+    if chosen.on_policy and not base.on_policy:
+        follow |= dict(prioritized=False, select_exponent=0.0)
+    if "epsilon_start" in given:
+        follow["epsilon_end"] = min(base.epsilon_end, chosen.epsilon_start)
+    else:
+        follow["epsilon_start"] = max(base.epsilon_start, chosen.epsilon_end)
+    return follow
+
+
+def _threads(settings: Settings, spec: Spec, cores: int) -> int:
+    """Extra threads slow a small network, and any network while emulators need the cores."""
+    if settings.device != "cpu" or settings.torso in ("mlp", "grid"):
+        return 1
+    if settings.torso == "small" or spec.family == "mario":
+        return max(1, min(4, cores // 3))
+    return min(8, cores)
+
+
+def resolve(given: Choices, spec: Spec, cores: int) -> Settings:
+    """`given` holds a real device and the environment's final keywords."""
+    algo = given.get("algo", "auto")
+    preset = _auto(given, spec, given["device"]) if algo == "auto" else _named(algo, spec)
+    if spec.family == "mario":
+        preset |= MARIO
+    preset |= _followers(preset, given, spec)
+    if given.keys() & {"episodes", "minutes"}:
+        preset["steps"] = None
+    settings = Settings(**overlay(preset, given))
+    last: Choices = {"threads": _threads(settings, spec, cores)}
+    if settings.on_policy:
+        rollout = settings.num_envs * settings.window
+        last["block_updates"] = max(1, round(rollout / settings.steps_per_update))
+        last["replay_size"] = max(settings.least_replay, settings.learning_starts)
+    else:
+        last["replay_size"] = max(settings.least_replay, settings.replay_size)
+    settings = replace(settings, **{key: last[key] for key in last.keys() - given.keys()})
+    check(settings, spec)
+    return settings

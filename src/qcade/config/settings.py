@@ -1,0 +1,202 @@
+"""Every setting. Flags, TOML keys, keywords and the reference page all come from this class.
+
+A default here is what a stored run means when it lacks the key, so it never changes, and a new
+setting's default is the behaviour from before it. What a new run gets is up to the presets.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+MOST_STEPS = 10**12
+
+Algo = Literal[
+    "auto", "dqn", "double", "clipped", "drqn", "r2d2", "rainbow", "qrdqn", "iqn", "munchausen",
+    "btr", "pqn", "efficient",
+]  # fmt: skip
+
+STOP_RULES = ("steps", "episodes", "minutes", "stop_at", "stop_on", "stop_window")
+# What may differ when a run resumes.
+ADJUSTABLE = (
+    *STOP_RULES, "device", "threads", "workers", "capture", "deterministic", "precision",
+    "env_restarts", "env_timeout_seconds", "restore_steps", "checkpoint_every",
+    "checkpoint_replay", "snapshot_every",
+)  # fmt: skip
+
+
+def setting(default: Any, about: str, low: float = 0, high: float = MOST_STEPS, **more: Any) -> Any:
+    """`low` and `high` bound numbers; `positive` rules out 0; `section` starts a heading."""
+    metadata = {"about": about, "low": low, "high": high, **more}
+    if default == {}:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Settings:
+    env: str = setting("", "a Gymnasium id, an Atari game, Game+Game, Mario, Snake or file.py:Name",
+                       section="Environment")
+    env_args: dict[str, Any] = setting({}, "keywords for the environment")
+    eval_env_args: dict[str, Any] = setting({}, "keywords that differ in evaluation")
+    max_episode_steps: int | None = setting(None, "a cap that replaces the environment's own", 1)
+    frame_stack: int = setting(1, "how many recent observations the network sees", 1, 64)
+    flicker: float = setting(0.0, "the probability that an observation is blanked", 0, 1)
+    hide: tuple[int, ...] = setting((), "entries of a vector observation to blank, from 0")
+    log_info: tuple[str, ...] = setting((), "info keys to record at each episode's end")
+    env_timeout_seconds: float = setting(300.0, "a step that takes longer has hung; 0 waits")
+    env_restarts: int = setting(0, "how many times a failed environment is rebuilt")
+    restore_steps: int = setting(30_000, "the longest open episode that resume replays; 0 for a "
+                                 "live game", 0, 10**7)
+
+    algo: Algo = setting("auto", "the preset", section="Run")
+    seed: int = setting(0, "the source of all randomness", 0, 2**63 - 1)
+    steps: int | None = setting(None, "stop after this many steps", 1)
+    episodes: int | None = setting(None, "stop after this many training episodes", 1)
+    minutes: float | None = setting(None, "stop after this long, resumes included", positive=True)
+    stop_at: float | None = setting(None, "stop at this return", -1e30, 1e30)
+    stop_on: Literal["eval", "train_mean", "train_min"] = setting(
+        "eval", "what stop_at reads: an evaluation, or the mean or worst of recent episodes")
+    stop_window: int = setting(100, "how many training episodes are recent", 1, 100_000)
+    init_from: str | None = setting(None, "a run or weights file to start from")
+    init_towers: dict[str, Any] = setting({}, "for each game of a pair, a run for its tower")
+    freeze: tuple[str, ...] = setting((), "parts left untrained: torso, a game's name, trunk, "
+                                      "memory, head")
+
+    device: str = setting("auto", "auto, cpu, cuda[:N] or mps", section="Machine")
+    threads: int = setting(1, "PyTorch's threads", 1, 1024)
+    num_envs: int = setting(1, "environments stepped together", 1, 4096)
+    workers: int | None = setting(None, "processes for the environments; 0 keeps them in this "
+                                  "one; unset, slow ones move by themselves", 0, 1024)
+    deterministic: bool = setting(False, "make CUDA repeat bit for bit, at some cost in speed")
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto", "of convolutional torsos; auto is bfloat16 where the processor has it")
+    capture: bool = setting(True, "run acting and learning as CUDA graphs")
+
+    torso: str = setting("mlp", "for images: nature, small, grid, impala or mlp; or file.py:Name",
+                         section="Network")
+    hidden: tuple[int, ...] = setting((128, 128), "widths of the dense layers", 1, 65_536)
+    head_layers: int = setting(0, "how many of the last hidden layers sit in the head, once for "
+                               "each dueling stream", 0, 64)
+    towers: Literal["separate", "shared", "stacked", "tiled"] = setting(
+        "separate", "for several images: a tower each, one tower applied to each, or one tower "
+        "on the images as channels or side by side")
+    layer_norm: bool = setting(False, "LayerNorm after each dense layer")
+    dueling: bool = setting(False, "separate value and advantage streams")
+    noisy: bool = setting(False, "explore by learned noise in the dense layers")
+    normalize: bool = setting(False, "scale observations by statistics of the warm-up")
+    center_frames: bool = setting(False, "subtract the warm-up's mean image, and amplify the rest")
+    head: Literal["scalar", "categorical", "quantile", "implicit"] = setting(
+        "scalar", "one value per action, or a distribution: C51, QR-DQN or IQN")
+    atoms: int = setting(1, "categories or quantiles per action", 1, 1024)
+    value_min: float | None = setting(None, "a categorical head's lowest return; unset, it comes "
+                                      "from the warm-up", -1e30, 1e30)
+    value_max: float | None = setting(None, "a categorical head's highest return", -1e30, 1e30)
+    memory: Literal["none", "lstm", "gru"] = setting("none", "a recurrent layer before the head")
+    memory_size: int = setting(128, "its width", 1, 16_384)
+    feedback: bool = setting(False, "give the memory the previous action and reward")
+
+    gamma: float = setting(0.99, "the discount", 0, 1, section="Learning")
+    lr: float = setting(1e-3, "the learning rate", positive=True)
+    lr_steps: int = setting(0, "steps over which it falls linearly; 0 keeps it constant")
+    lr_end_fraction: float = setting(0.0, "the share of it that is then left", 0, 1)
+    batch_size: int = setting(32, "transitions per update; with memory, windows", 1, 65_536)
+    steps_per_update: float = setting(4.0, "below 1, several updates a step", 1e-3)
+    loss: Literal["huber", "squared"] = setting("huber", "for a scalar head")
+    optimizer: Literal["adam", "rmsprop", "radam"] = setting("adam", "rmsprop is centred")
+    optimizer_epsilon: float = setting(1e-8, "added to its denominator", positive=True)
+    clip_grad_norm: float = setting(0.0, "the largest norm of a gradient; 0 is off")
+    clip_grad_value: float = setting(0.0, "the largest entry of a gradient; 0 is off")
+    n_step: int = setting(1, "rewards summed before bootstrapping", 1, 1024)
+    td_lambda: float = setting(0.0, "lambda returns in place of n-step ones; 0 is off", 0, 1)
+    cut_traces: bool = setting(False, "end a lambda return where the action was not greedy")
+    next_value: Literal["max", "double", "clipped", "soft"] = setting(
+        "max", "how the next state is valued; soft is Munchausen")
+    soft_temperature: float = setting(0.03, "Munchausen's tau", positive=True)
+    soft_bonus: float = setting(0.9, "Munchausen's alpha", 0, 1)
+    value_rescaling: bool = setting(False, "learn R2D2's square root of the value")
+    target_every: int = setting(0, "steps between hard copies to the target network")
+    target_tau: float = setting(0.0, "a soft rate per update; with neither, there is no target "
+                                "network", 0, 1)
+    act_with: Literal["online", "target"] = setting(
+        "online", "which weights act and are saved; a soft target is their moving average")
+
+    reward_clip: float = setting(0.0, "the learner clips each reward to this size; 0 is off",
+                                 section="Rewards")
+    reward_scale: float = setting(1.0, "and multiplies it by this", positive=True)
+    normalize_returns: bool = setting(False, "and scales the warm-up's returns to about 1")
+    life_terminal: bool = setting(False, "a lost life ends the return, but not the game")
+    life_penalty: float = setting(0.0, "a lost life costs this, in place of that step's reward")
+    game_weights: tuple[float, ...] = setting((), "a weight for each game of a pair", -1e6, 1e6)
+
+    replay_size: int = setting(100_000, "rows in the replay", 1, section="Replay")
+    learning_starts: int = setting(1_000, "steps of warm-up before the first update")
+    prioritized: bool = setting(False, "draw windows by their error")
+    priority_exponent: float = setting(0.6, "priority is error to this power", 0, 2)
+    importance_exponent: float = setting(0.4, "1 undoes the priorities' bias in full", 0, 1)
+    importance_steps: int = setting(0, "steps over which that rises to 1; 0 keeps it constant")
+    window: int = setting(1, "rows trained per window, with memory or lambda returns", 1, 10_000)
+    burn_in: int = setting(0, "rows before them that only warm the memory", 0, 10_000)
+    window_start: Literal["zero", "stored", "episode"] = setting(
+        "zero", "memory starts a window at zero, from the state stored when acting, or at an "
+        "episode's start")
+    on_policy: bool = setting(False, "learn from the latest rollout alone, as PQN does")
+    block_updates: int = setting(1, "updates that share one computation of targets", 1, 4096)
+    block_windows: int = setting(0, "windows in such a block; 0 is just enough", 0, 2**20)
+    select_exponent: float = setting(0.0, "deal a block's rows by their error to this power; "
+                                     "faster, but biased where rewards are random", 0, 2)
+
+    epsilon_start: float = setting(1.0, "the first rate of random actions", 0, 1,
+                                   section="Exploration")
+    epsilon_end: float = setting(0.05, "its floor", 0, 1)
+    epsilon_steps: int = setting(10_000, "the time to reach the floor, or to fall by a factor of e")
+    epsilon_schedule: Literal["linear", "exponential"] = setting("linear", "the shape of the fall")
+    epsilon_ladder: bool = setting(False, "raise epsilon to powers from 1 to 8 across environments")
+
+    eval_every: int = setting(0, "steps between evaluations; 0 leaves only the last",
+                              section="Records")
+    eval_episodes: int = setting(10, "episodes in each; 0 builds no environment for it", 0, 10**6)
+    eval_epsilon: float = setting(0.0, "the rate of random actions in evaluation", 0, 1)
+    eval_max_steps: int | None = setting(None, "cuts an evaluation episode; unset, 10,000 where "
+                                         "the environment declares no limit", 1)
+    log_every: int = setting(1_000, "steps between rows of metrics", 1)
+    checkpoint_every: int = setting(1_000_000, "steps between checkpoints, which also come every "
+                                    "three minutes; 0 leaves only the one at a stop")
+    checkpoint_replay: bool = setting(True, "without it, checkpoints are small and resume inexact")
+    snapshot_every: int = setting(0, "steps between copies of the weights in snapshots/")
+    # fmt: on
+
+    @property
+    def members(self) -> int:
+        return 2 if self.next_value == "clipped" else 1
+
+    @property
+    def recurrent(self) -> bool:
+        return self.memory != "none"
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.target_every or self.target_tau)
+
+    @property
+    def window_rows(self) -> int:
+        """Every row that a window reads: burn-in, trained rows, and those they bootstrap from."""
+        return self.burn_in + self.window + self.n_step
+
+    @property
+    def state_stride(self) -> int:
+        """Rows between stored recurrent states, or 0 when none are stored."""
+        if not self.recurrent or self.window_start != "stored":
+            return 0
+        return self.window if self.on_policy else max(1, self.window // 2)
+
+    @property
+    def windows_per_block(self) -> int:
+        if self.on_policy:
+            return self.num_envs
+        per_window = 1 if self.recurrent else self.window
+        return self.block_windows or -(-self.block_updates * self.batch_size // per_window)
+
+    @property
+    def least_replay(self) -> int:
+        """The smallest replay that always holds a whole window and the frames before it."""
+        return (self.window_rows + self.frame_stack + self.state_stride) * self.num_envs

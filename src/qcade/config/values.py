@@ -1,0 +1,159 @@
+"""One reader of values for flags, files and keywords, so that all three accept the same."""
+
+import ast
+import math
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Any, Literal, get_args, get_origin
+
+from qcade.config.settings import Settings
+from qcade.errors import UsageError, suggestion
+
+FIELDS = {field.name: field for field in fields(Settings)}
+MOST_ITEMS = 64
+MOST_DEPTH = 8
+
+_SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9}
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def plain_key(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def value_type(name: str) -> Any:
+    """A setting's type, without its None."""
+    declared = FIELDS[name].type
+    return get_args(declared)[0] if isinstance(declared, UnionType) else declared
+
+
+def number(name: str, value: Any, kind: type = int, low: float = 0, high: float = math.inf) -> Any:
+    """An int or a float from 1e6, 1_000_000, 1,000,000, 1M or 500k."""
+    text = str(value).strip().lower()
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+", text):
+        text = text.replace(",", "")
+    factor = _SUFFIXES.get(text[-1:], 1)
+    try:
+        exact = Decimal(text[:-1] if factor > 1 else text) * factor
+        finite = math.isfinite(exact)
+    except (ArithmeticError, ValueError):
+        finite = False
+    if not finite or (kind is int and exact != int(exact)):
+        wanted = "a whole number, such as 5000 or 5k" if kind is int else "a number, such as 0.5"
+        raise UsageError(f"{name} must be {wanted}, not {value!r}.")
+    result = kind(exact)
+    if result < low:
+        raise UsageError(f"{name} must be at least {low:,}, not {value}.")
+    if result > high:
+        raise UsageError(f"{name} must be at most {high:,}, not {value}.")
+    return result
+
+
+def switch(name: str, value: Any) -> bool:
+    word = {"1": "true", "0": "false"}.get(str(value), str(value).strip().lower())
+    if word not in _SWITCHES:
+        raise UsageError(f"{name} must be true or false, not {value!r}.")
+    return _SWITCHES[word]
+
+
+def choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    word = plain_key(str(value))
+    for option in choices:
+        if word.replace("_", "") == option.replace("_", ""):
+            return option
+    raise UsageError(
+        f"{name} must be one of {', '.join(choices)}, not {value!r}.{suggestion(word, choices)}"
+    )
+
+
+def _data(name: str, value: Any, depth: int = 0) -> Any:
+    """`value` as data that a settings file can hold."""
+    if depth > MOST_DEPTH:
+        raise UsageError(f"{name} is nested more than {MOST_DEPTH} deep. Flatten it.")
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _data(f"{name}.{key}", item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_data(name, item, depth + 1) for item in value]
+    if isinstance(value, bool | int | float | str):
+        return value
+    raise UsageError(
+        f"{name} is {value!r}, which a settings file cannot hold. Use numbers, text, lists and "
+        "tables, or pass a function that builds the environment."
+    )
+
+
+def keywords(name: str, pairs: list[str]) -> dict[str, Any]:
+    """A table from flags such as size=5 or crop.Pong=[34,194,0,160]."""
+    table: dict[str, Any] = {}
+    for pair in pairs:
+        path, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals or not path:
+            raise UsageError(f"{name} takes KEY=VALUE, such as size=5, not {pair!r}.")
+        try:
+            value = ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            value = text
+        for key in reversed(path.split(".")):
+            value = {key: value}
+        table = merged(table, value)
+    return table
+
+
+def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """`above` laid over `below`, with tables joined key by key."""
+    result = dict(below)
+    for key, value in above.items():
+        both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def _read(name: str, kind: Any, value: Any) -> Any:
+    limits = FIELDS[name].metadata
+    if get_origin(kind) is Literal:
+        return choice(name, value, get_args(kind))
+    if get_origin(kind) is tuple:
+        if isinstance(value, str):
+            value = re.findall(r"[^\s,()\[\]]+", value)
+        items = [value] if isinstance(value, numbers.Number) else _data(name, value)
+        if not isinstance(items, list) or len(items) > MOST_ITEMS:
+            raise UsageError(f"{name} must be a list of at most {MOST_ITEMS} items.")
+        return tuple(_read(name, get_args(kind)[0], item) for item in items)
+    if get_origin(kind) is dict:
+        if not isinstance(value, Mapping):
+            raise UsageError(f"{name} must be a table of names and values, not {value!r}.")
+        return _data(name, value)
+    if kind is bool:
+        return switch(name, value)
+    if kind is str:
+        if not isinstance(value, str | os.PathLike):
+            raise UsageError(f"{name} must be text, not {value!r}.")
+        return os.fspath(value).strip()
+    result = number(name, value, kind, limits["low"], limits["high"])
+    if limits.get("positive") and result == 0:
+        raise UsageError(f"{name} must be above 0.")
+    return result
+
+
+def read_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked, typed values for the settings that `raw` gives. None leaves a setting unset."""
+    given: dict[str, Any] = {}
+    for key, value in raw.items():
+        name = plain_key(key)
+        if name not in FIELDS:
+            hint = suggestion(name, FIELDS) or " See qcade train --help."
+            raise UsageError(f"There is no setting {key}.{hint}")
+        if name in given:
+            raise UsageError(f"{name} is given twice, in two spellings. Keep one.")
+        if not isinstance(value, NoneType):
+            given[name] = _read(name, value_type(name), value)
+    return given

@@ -1,0 +1,1 @@
+"""Naming environments, and stepping many of them into rows. Nothing here imports torch."""

@@ -1,0 +1,133 @@
+"""A Group in a process of its own, driven over two pipes.
+
+Pipes need no shared memory, leave nothing behind after a kill, and tell each side at once when
+the other has gone. The pickles on them pass only between qcade's own processes.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from qcade.envs.group import Group, Plan
+from qcade.envs.watchdog import Watchdog
+from qcade.errors import RunError, UsageError
+from qcade.state import Array
+
+# Never the user's __main__, so a script needs no guard.
+_START = "import sys; sys.path[:] = sys.argv[1:]; from qcade.envs.workers import serve; serve()"
+
+
+class WorkerLost(Exception):
+    """The process died, or was killed for hanging."""
+
+
+class Worker:
+    def __init__(self, plan: Plan, slots: range, rows: Array) -> None:
+        self.slots = slots
+        self.bytes = rows.view(np.uint8)
+        self.building = True
+        self.killed = False
+        message = cloudpickle.dumps((plan, slots))
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _START, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0 if os.name == "posix" else None,  # out of a terminal's Ctrl-C
+        )
+        # The worker times each step itself. This catches a hang that Python cannot interrupt.
+        patience = plan.timeout_seconds and plan.timeout_seconds * (len(slots) + 1) + 2
+        self.watchdog = Watchdog(patience, self._kill)
+        self._write(message)
+
+    def _kill(self) -> None:
+        self.killed = True
+        self.process.kill()
+
+    def _write(self, message: bytes) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(OSError):  # a dead worker is reported by the next read
+            self.process.stdin.write(message)
+            self.process.stdin.flush()
+
+    def _read(self) -> Any:
+        assert self.process.stdout is not None
+        try:
+            return pickle.load(self.process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            status = self.process.wait()
+            what = "hung past env_timeout_seconds" if self.killed else f"died with status {status}"
+            raise WorkerLost(f"its process {what}.") from None
+
+    def request(self, method: str, *args: Any) -> None:
+        self._write(pickle.dumps((method, args)))
+
+    def result(self, timed: bool = True) -> Any:
+        if self.building:
+            self.building = False
+            if error := self._read():
+                raise error
+        with self.watchdog if timed else contextlib.nullcontext():
+            answer, rows = self._read()
+        self.bytes[:] = np.frombuffer(rows, np.uint8)
+        return answer
+
+    def hang_up(self) -> None:
+        self.watchdog.close()
+        for pipe in (self.process.stdin, self.process.stdout):
+            with contextlib.suppress(OSError):
+                pipe.close()  # type: ignore[union-attr]
+
+    def close(self) -> None:
+        self.hang_up()
+        try:
+            self.process.wait(timeout=5)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+def _leave_with_parent(parent: int) -> None:
+    """A closed pipe ends an idle worker; this ends one that is stuck in a step."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(2)
+    os._exit(1)
+
+
+def serve() -> None:
+    # The parent decides when to stop. A handler, unlike SIG_IGN, is not inherited by a game.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: None)
+    threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # an environment's print must not reach the pipe
+
+    def answer(message: Any) -> None:
+        answers.write(pickle.dumps(message))
+        answers.flush()
+
+    with contextlib.suppress(EOFError, BrokenPipeError), answers:
+        plan, slots = pickle.load(requests)
+        rows = plan.spec.blank_rows(len(slots))
+        try:
+            group = Group(plan, slots, rows)
+        except (UsageError, RunError) as error:
+            answer(error)
+            return
+        with contextlib.closing(group):
+            answer(None)
+            while True:
+                method, args = pickle.load(requests)
+                answer((getattr(group, method)(*args), rows.tobytes()))

@@ -1,0 +1,35 @@
+"""The two ways that qcade fails, and the notes that it prints on the way."""
+
+import difflib
+import importlib
+import logging
+from collections.abc import Iterable
+from types import ModuleType
+
+notes = logging.getLogger("qcade")
+
+
+class UsageError(ValueError):
+    """The input was wrong. The message names the cause and the remedy."""
+
+
+class RunError(RuntimeError):
+    """Something failed while running: the environment, the disk, or learning itself."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing when none is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower()[:200], by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"This needs the {extra} extra ({error}). "
+            f'In qcade\'s folder, run: pip install ".[{extra}]"'
+        ) from None

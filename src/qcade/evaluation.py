@@ -1,0 +1,137 @@
+"""Plays whole episodes with any policy, on environments and random numbers of its own."""
+
+import contextlib
+from collections.abc import Callable
+
+import numpy as np
+
+from qcade.acting import Actor, random_actions
+from qcade.config.settings import Settings
+from qcade.config.values import number
+from qcade.envs.describe import build_and_describe
+from qcade.envs.group import Plan
+from qcade.envs.runner import Episode, Runner
+from qcade.envs.source import ATARI_EPISODE_STEPS, Source
+from qcade.errors import RunError, UsageError, suggestion
+from qcade.nets.network import QNetwork
+from qcade.scores import Evaluation, summarize
+from qcade.spec import Spec
+from qcade.state import Array, derived_seed
+
+STEP_CAP = 10_000
+MOST_SLOTS = 32
+MOST_EMULATORS = 16
+
+# Gives an action number for each of the evaluator's rows.
+Player = Callable[[], Array]
+
+
+class Interrupted(Exception):
+    """The evaluation was asked to stop, and has no result."""
+
+
+def step_cap(spec: Spec, settings: Settings) -> int | None:
+    if settings.eval_max_steps or settings.max_episode_steps:
+        return settings.eval_max_steps
+    if spec.family != "other":
+        return ATARI_EPISODE_STEPS
+    return None if spec.episode_limit else STEP_CAP
+
+
+def check_fits(trained: Spec, spec: Spec, name: str) -> None:
+    if difference := trained.difference(spec):
+        raise UsageError(f"The agent cannot play {name}: {difference}. Use a matching environment.")
+
+
+class Evaluator:
+    def __init__(
+        self,
+        source: Source,
+        settings: Settings,
+        episodes: int,
+        trained: Spec | None,
+        first_slot: int = 0,
+    ) -> None:
+        env, spec = build_and_describe(source, first_slot)
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(env.close)
+            if trained:
+                check_fits(trained, spec, source.name.text)
+            on_error.pop_all()
+        self.spec, self.episodes, self.cap = spec, episodes, step_cap(spec, settings)
+        self.capture = settings.capture
+        # A user's game may be scarce, so it gets no more copies than training had.
+        slots = MOST_SLOTS if source.is_gymnasiums_own else settings.num_envs
+        slots = 1 if source.is_instance else MOST_EMULATORS if spec.family != "other" else slots
+        reported = ("distance", "flag") if spec.family == "mario" else ()
+        log_info = tuple(dict.fromkeys((*settings.log_info, *reported)))
+        plan = Plan(
+            source, spec, log_info, settings.env_timeout_seconds, settings.restore_steps, first_slot
+        )
+        self.runner = Runner(plan, min(slots, episodes), settings.workers, env)
+
+    def agent(self, network: QNetwork, epsilon: float, seed: int) -> Player:
+        network.resample_noise(None)
+        actor = Actor(
+            network, self.runner.rows, derived_seed(seed, "actions"), capture=self.capture
+        )
+        return lambda: actor.act(epsilon)
+
+    def baseline(self, policy: str, seed: int) -> Player:
+        """`random`, or `constant:ACTION`, which moves at random where a mask forbids it."""
+        rows, actions = self.runner.rows, self.spec.actions
+        generator = np.random.default_rng(derived_seed(seed, "actions"))
+        mask = rows["mask"] if self.spec.masked else None
+
+        def random() -> Array:
+            return random_actions(generator.random(len(rows)), actions.count, mask)
+
+        kind, _, word = policy.strip().lower().partition(":")
+        if kind == "random" and not word:
+            return random
+        if kind != "constant" or not word:
+            raise UsageError(f"policy must be random or constant:ACTION, not {policy!r}.")
+        names = [name.lower() for name in actions.names]
+        if word in names:
+            index = names.index(word)
+        elif word[0].isalpha():
+            known = (
+                f" Use a number, or one of {', '.join(actions.names)}."
+                if names
+                else " Use a number."
+            )
+            raise UsageError(
+                f"There is no action {word}.{suggestion(word, actions.names) or known}"
+            )
+        else:
+            entries = [
+                number("the action", entry, int, -(2**31), 2**31) for entry in word.split(",")
+            ]
+            index = actions.index(entries[0] if len(entries) == 1 else entries)
+        if mask is None:
+            return lambda: np.full(len(rows), index)
+        return lambda: np.where(mask[:, index], index, random())
+
+    def run(self, player: Player, seed: int, stopped: Callable[[], object] = bool) -> Evaluation:
+        runner, finished = self.runner, list[Episode]()
+        runner.start(derived_seed(seed, "evaluation"), self.episodes, self.cap)
+        actions, steps = np.zeros(runner.count, np.int64), 0
+        while True:
+            runner.send(actions)
+            tick = runner.receive()
+            steps += tick.steps
+            for slot, failure in tick.failures.items():
+                raise RunError(
+                    f"Environment {slot} failed at evaluation step {steps + 1:,}: {failure}"
+                )
+            finished += tick.episodes
+            if len(finished) == self.episodes:
+                return summarize(
+                    sorted(finished, key=lambda episode: episode.number), self.spec.parts
+                )
+            if stopped():
+                raise Interrupted
+            actions = player()
+
+    def close(self) -> None:
+        self.runner.close()

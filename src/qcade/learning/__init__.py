@@ -1,0 +1,1 @@
+"""Returns, next values, losses, and the learner that puts them together."""

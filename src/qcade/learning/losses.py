@@ -1,0 +1,44 @@
+"""Unreduced losses between a prediction and a target, both [..., atoms]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from qcade.nets.values import Atoms
+
+
+def scalar_loss(predicted: Tensor, target: Tensor, kind: str) -> Tensor:
+    measure = functional.huber_loss if kind == "huber" else functional.mse_loss
+    return measure(predicted, target, reduction="none").squeeze(-1)
+
+
+def project(target: Atoms, support: Tensor) -> Tensor:
+    """Shares each atom between its two neighbours on an even support (Bellemare et al. 2017)."""
+    assert target.probabilities is not None
+    top = len(support) - 1
+    position = ((target.values - support[0]) / (support[-1] - support[0]) * top).nan_to_num()
+    position = position.clamp(0, top)
+    below = position.floor().clamp(max=top - 1)
+    upper_share = target.probabilities * (position - below)
+    projected = torch.zeros_like(target.probabilities)
+    projected.scatter_add_(-1, below.long(), target.probabilities - upper_share)
+    return projected.scatter_add_(-1, below.long() + 1, upper_share)
+
+
+def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """The KL divergence, which has cross-entropy's gradient and is 0 at the target."""
+    return functional.kl_div(logits.log_softmax(-1), target, reduction="none").sum(-1)
+
+
+def quantile_loss(predicted: Tensor, target: Tensor, fractions: Tensor) -> Tensor:
+    """Quantile Huber loss (Dabney et al. 2018), summed over predictions, averaged over targets."""
+    predicted, target = torch.broadcast_tensors(predicted.unsqueeze(-1), target.unsqueeze(-2))
+    fractions = fractions.unsqueeze(-1)
+    weights = torch.where(target < predicted, 1 - fractions, fractions)
+    return (weights * functional.huber_loss(predicted, target, reduction="none")).mean(-1).sum(-1)
+
+
+def window_errors(errors: Tensor, valid: Tensor) -> Tensor:
+    """[T, B] to [B]: 0.9 of the largest and 0.1 of the mean (Kapturowski et al. 2019)."""
+    errors = errors * valid
+    return 0.9 * errors.amax(0) + 0.1 * errors.sum(0) / valid.sum(0).clamp(min=1)

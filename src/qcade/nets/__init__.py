@@ -1,0 +1,1 @@
+"""The Q-network: encoders, torsos, memory and heads, built from a Spec and Settings."""

@@ -1,0 +1,54 @@
+"""From features to atoms for each action."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from qcade.config.settings import Settings
+from qcade.nets.layers import dense, linear
+
+COSINES = 64
+
+
+def midpoints(count: int, device: torch.device) -> Tensor:
+    """The quantile fractions that stand for `count` equal slices of a distribution."""
+    return (torch.arange(count, device=device) + 0.5) / count
+
+
+class _Stream(nn.Module):
+    def __init__(self, features: int, outputs: int, settings: Settings) -> None:
+        super().__init__()
+        widths = (features, *settings.hidden[len(settings.hidden) - settings.head_layers :])
+        self.dense = dense(widths, settings) if settings.head_layers else None
+        self.output = linear(widths[-1], outputs, settings)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.output(x if self.dense is None else self.dense(x))
+        return output
+
+
+class Head(nn.Module):
+    def __init__(self, features: int, actions: int, settings: Settings) -> None:
+        super().__init__()
+        self.actions, self.atoms = actions, settings.atoms
+        implicit = settings.head == "implicit"
+        self.embedding = nn.Linear(COSINES, features) if implicit else None
+        per_action = 1 if implicit else settings.atoms
+        self.advantage = _Stream(features, actions * per_action, settings)
+        self.value = _Stream(features, per_action, settings) if settings.dueling else None
+
+    def forward(self, x: Tensor, fractions: Tensor | None) -> Tensor:
+        """[N, features] to [N, actions, atoms]. An implicit head reads `fractions`, [N, atoms]."""
+        if self.embedding is None:
+            output: Tensor = self.advantage(x).view(-1, self.actions, self.atoms)
+        else:
+            # Dabney et al. 2018, equation 4.
+            fractions = midpoints(self.atoms, x.device) if fractions is None else fractions
+            waves = torch.arange(COSINES, device=x.device) * math.pi
+            x = x.unsqueeze(1) * self.embedding((fractions.unsqueeze(-1) * waves).cos()).relu()
+            output = self.advantage(x).transpose(1, 2)
+        if self.value is not None:
+            # Wang et al. 2016, equation 9.
+            output = output + (self.value(x).view(-1, 1, self.atoms) - output.mean(1, keepdim=True))
+        return output

@@ -1,0 +1,104 @@
+"""The whole Q-network. Its weights are named members.i.{torsos.NAME, trunk, memory, head}."""
+
+import torch
+from torch import Tensor, nn
+
+from qcade.config.settings import Settings
+from qcade.nets.heads import Head
+from qcade.nets.layers import NoisyLinear, dense
+from qcade.nets.memory import Memory
+from qcade.nets.torsos import Torso, build_torsos
+from qcade.nets.values import Atoms, unrescale
+from qcade.spec import Spec
+from qcade.state import derived_seed
+
+Tensors = dict[str, Tensor]
+
+
+class Member(nn.Module):
+    """One complete network. Clipped double Q-learning has two."""
+
+    def __init__(self, spec: Spec, settings: Settings) -> None:
+        super().__init__()
+        torsos = build_torsos(spec, settings)
+        self.torsos = nn.ModuleDict(torsos)
+        self.towers: list[Torso] = list(torsos.values())
+        widths = [sum(torso.features for torso in self.towers)]
+        if len(torsos) > 1 or self.towers[0].shared:
+            widths += settings.hidden[-1:] or [settings.memory_size]
+        self.trunk = dense(widths, settings) if len(widths) > 1 else None
+        actions = spec.actions.count
+        self.memory = Memory(widths[-1], actions, settings) if settings.recurrent else None
+        self.head = Head(self.memory.size if self.memory else widths[-1], actions, settings)
+
+    def forward(
+        self, inputs: Tensors, state: Tensor | None = None, fractions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Rows as [T, B, ...], observations stacked, to [T, B, actions, atoms] and the new state."""
+        rows, batch = inputs[self.towers[0].inputs[0].key].shape[:2]
+        features = [torso(inputs) for torso in self.towers]
+        x = features[0] if self.trunk is None else self.trunk(torch.cat(features, 1))
+        if self.memory is not None:
+            state = x.new_zeros(batch, self.memory.state_size) if state is None else state
+            x, state = self.memory(x.view(rows, batch, -1), inputs, state)
+            x = x.flatten(0, 1)
+        output = self.head(x, None if fractions is None else fractions.flatten(0, 1))
+        return output.unflatten(0, (rows, batch)), state
+
+
+class QNetwork(nn.Module):
+    """Always in evaluation mode: a user's dropout or batch statistics would make runs unrepeatable."""
+
+    reward_scale: Tensor
+    support: Tensor
+
+    def __init__(self, spec: Spec, settings: Settings) -> None:
+        super().__init__()
+        self.spec, self.settings = spec, settings
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derived_seed(settings.seed, "weights"))
+            self.each = [Member(spec, settings) for _ in range(settings.members)]
+        self.members = nn.ModuleList(self.each)
+        self.register_buffer("reward_scale", torch.tensor(settings.reward_scale))
+        if settings.head == "categorical":
+            self.register_buffer("support", torch.zeros(settings.atoms))
+        self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.reward_scale.device
+
+    @property
+    def state_size(self) -> int:
+        return self.each[0].memory.state_size if self.each[0].memory else 0
+
+    def place(self, device: str, bfloat16: bool = False) -> "QNetwork":
+        self.to(device)
+        for torso in (torso for member in self.each for torso in member.towers):
+            torso.in_bfloat16 = bfloat16 and torso.convolutional
+            if ":" not in self.settings.torso:
+                torso.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self
+
+    def resample_noise(self, generator: torch.Generator | None) -> None:
+        """Draw new noise, or with None turn it off."""
+        for layer in self.noisy_layers:
+            if generator is None:
+                layer.noise.zero_()
+            else:
+                layer.resample(generator)
+
+    def atoms(self, output: Tensor) -> Atoms:
+        """An output, [..., atoms], as returns in the learner's units."""
+        atoms = Atoms(output)
+        if self.settings.head == "categorical":
+            atoms = Atoms(self.support, output.softmax(-1))
+        if self.settings.value_rescaling:
+            atoms = atoms._replace(values=unrescale(atoms.values))
+        return atoms
+
+    def input_names(self) -> list[str]:
+        """The columns that it reads besides observations."""
+        feedback = ["prev_action", "reward"] if self.settings.feedback else []
+        return ["age", *feedback] if self.settings.recurrent else []

@@ -1,0 +1,60 @@
+"""Torsos turn observations into features: one per image, and one for everything else."""
+
+import torch
+from torch import Tensor, nn
+
+from qcade.config.settings import Settings
+from qcade.nets.bodies import build_body
+from qcade.nets.encoders import Encoder, Image, OneHot, Vector
+from qcade.nets.layers import dense
+from qcade.spec import Field, Spec
+
+_ENCODERS = {"vector": Vector, "discrete": OneHot, "image": Image}
+
+
+class Torso(nn.Module):
+    def __init__(self, fields: tuple[Field, ...], body: str, settings: Settings) -> None:
+        super().__init__()
+        self.inputs: list[Encoder] = [_ENCODERS[field.kind](field, settings) for field in fields]
+        self.encoders = nn.ModuleList(self.inputs)
+        layout = settings.towers if fields[0].kind == "image" else "stacked"
+        self.shared = layout == "shared"
+        self.axis = 3 if layout == "tiled" else 1
+        shape = list(self.inputs[0].shape)
+        if not self.shared:
+            shape[self.axis - 1] = sum(encoder.shape[self.axis - 1] for encoder in self.inputs)
+        self.body, features = build_body(body, tuple(shape))
+        widths = (features, *settings.hidden[: len(settings.hidden) - settings.head_layers])
+        self.dense = dense(widths, settings)
+        self.features = widths[-1] * (len(fields) if self.shared else 1)
+        self.convolutional = fields[0].kind == "image" and body != "mlp"
+        self.in_bfloat16 = False
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        """[T, B, stack, ...] for each field, to [T * B, features]."""
+        parts = [encoder(inputs[encoder.key].flatten(0, 1)) for encoder in self.inputs]
+        if self.shared:
+            return torch.cat([self._features(part) for part in parts], 1)
+        return self._features(parts[0] if len(parts) == 1 else torch.cat(parts, self.axis))
+
+    def _features(self, x: Tensor) -> Tensor:
+        if not self.in_bfloat16:
+            features: Tensor = self.dense(self.body(x))
+            return features
+        # The cache of cast weights would go stale inside a captured graph.
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
+            features = self.dense(self.body(x))
+        return features.float()
+
+
+def build_torsos(spec: Spec, settings: Settings) -> dict[str, Torso]:
+    images = spec.images
+    groups: dict[str, tuple[Field, ...]] = {field.name: (field,) for field in images}
+    if len(images) > 1 and settings.towers != "separate":
+        groups = {"screens": images}
+    torsos = {name: Torso(fields, settings.torso, settings) for name, fields in groups.items()}
+    if rest := tuple(field for field in spec.fields if field.kind != "image"):
+        name = "vector_" if "vector" in torsos else "vector"
+        torsos[name] = Torso(rest, "mlp" if images else settings.torso, settings)
+    # A key such as "items" would hide a method of ModuleDict.
+    return {name + "_" * hasattr(nn.ModuleDict(), name): torso for name, torso in torsos.items()}

@@ -1,0 +1,78 @@
+"""What a set of episodes scored, and how sure that is."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from qcade.envs.runner import Episode
+
+_STUDENT_T = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764, 5: 2.5706}
+
+
+def confidence_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Student's 95% interval for the mean. One value gives none: both ends are NaN."""
+    if (freedom := len(values) - 1) < 1:
+        return math.nan, math.nan
+    # Beyond the table, the Cornish-Fisher series is within 0.001.
+    series = (
+        1.959964
+        + 2.372272 / freedom
+        + 2.822499 / freedom**2
+        + 2.55585 / freedom**3
+        + 1.6 / freedom**4
+    )
+    margin = _STUDENT_T.get(freedom, series) * statistics.stdev(values) / math.sqrt(len(values))
+    return statistics.fmean(values) - margin, statistics.fmean(values) + margin
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Raw returns of whole episodes."""
+
+    episodes: int
+    mean: float
+    std: float
+    ci95: tuple[float, float]
+    returns: list[float]
+    lengths: list[int]
+    capped: int  # episodes cut by the step cap
+    clipped_mean: float | None = None  # on Atari, with each reward clipped to 1
+    games: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each game of a pair
+    info: dict[str, float] = field(default_factory=dict)  # the mean of each number in log_info
+
+
+def summarize(episodes: Sequence[Episode], games: Sequence[str] = ()) -> Evaluation:
+    returns = [sum(episode.returns) for episode in episodes]
+    per_game = {
+        game: {
+            "mean": statistics.fmean(episode.returns[index] for episode in episodes),
+            "returns": [episode.returns[index] for episode in episodes],
+            "clipped_mean": statistics.fmean(episode.clipped[index] for episode in episodes),
+        }
+        for index, game in enumerate(games if len(games) > 1 else ())
+    }
+    numbers: dict[str, list[float]] = {}
+    for episode in episodes:
+        for key, value in episode.info.items():
+            if isinstance(value, int | float):
+                numbers.setdefault(key, []).append(value)
+    clipped = [sum(episode.clipped) for episode in episodes if episode.clipped]
+    return Evaluation(
+        episodes=len(episodes),
+        mean=statistics.fmean(returns),
+        std=statistics.stdev(returns) if len(returns) > 1 else 0.0,
+        ci95=confidence_interval(returns),
+        returns=returns,
+        lengths=[episode.length for episode in episodes],
+        capped=sum(episode.capped for episode in episodes),
+        clipped_mean=statistics.fmean(clipped) if clipped else None,
+        games=per_game,
+        info={key: statistics.fmean(values) for key, values in numbers.items()},
+    )
+
+
+def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
+    """Without the keys that do not apply."""
+    return {key: value for key, value in asdict(evaluation).items() if value not in (None, {})}

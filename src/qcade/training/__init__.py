@@ -1,0 +1,1 @@
+"""Putting a run together, its loop, and how it stops."""

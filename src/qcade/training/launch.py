@@ -1,0 +1,219 @@
+"""Puts a run together, new or resumed, and takes it apart again."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+from qcade import devices, machine, user_code
+from qcade.config.files import stored_form
+from qcade.config.resolve import environment_keywords
+from qcade.config.settings import Settings
+from qcade.envs.describe import build_and_describe
+from qcade.envs.group import Plan
+from qcade.envs.runner import Runner
+from qcade.envs.source import Env, Source
+from qcade.errors import UsageError, notes
+from qcade.evaluation import check_fits
+from qcade.nets.network import QNetwork
+from qcade.runs.checkpoint import Checkpoints, damaged
+from qcade.runs.folder import RUNS, Folder
+from qcade.spec import Spec
+from qcade.training import resources, settling, transfer
+from qcade.training.engine import Engine
+from qcade.training.request import Request
+from qcade.training.signals import StopSignals
+from qcade.training.trainer import Outcome, Trainer
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What `launch` gives in place of a Trainer when a resumed run has nothing left to do."""
+
+    folder: Folder
+    outcome: Outcome
+
+
+@contextlib.contextmanager
+def launch(request: Request, signals: StopSignals) -> Iterator[Trainer | Finished]:
+    """Everything that can be refused is refused before the folder is touched."""
+    with contextlib.ExitStack() as stack:
+        launcher = _Launcher(request, signals, stack)
+        if request.resume and request.out and Folder(request.out).holds_run():
+            yield launcher.resume(Folder(request.out))
+        else:
+            yield launcher.start()
+
+
+class _Launcher:
+    def __init__(self, request: Request, signals: StopSignals, stack: contextlib.ExitStack) -> None:
+        self.request, self.signals, self.stack = request, signals, stack
+        self.started = time.perf_counter()
+        self.first: Env | None = None
+        machine.reuse_freed_memory()
+
+    def start(self) -> Trainer:
+        request = self.request
+        if request.source is None:
+            raise UsageError("No environment was given. Name one, as in: qcade train CartPole-v1")
+        if request.out:
+            Folder(request.out).check_free(request.overwrite)
+        device = devices.choose_device(request.given.get("device", "auto"))
+        keywords = environment_keywords(request.given, request.source.name.family, device)
+        given = {**request.given, "env_args": keywords}
+        spec = self._describe(request.source.configured(Settings(**given)))
+        settings = settling.new_settings(request, given, spec)
+        network, loaded = self._network(spec, settings, fresh=True)
+        if "head" in loaded and "epsilon_start" not in given:
+            # The loaded policy already knows the game: it refills the replay itself.
+            settings = network.settings = replace(settings, epsilon_start=settings.epsilon_end)
+        place = request.out or RUNS / "new"
+        self._check_disk(spec, settings, Folder(place))
+        eval_source = self._eval_source(request.source, settings, spec)
+        engine = self._engine(network, request.source, loaded)
+
+        folder = Folder(request.out) if request.out else Folder.new(settings.env, settings.algo)
+        self.stack.enter_context(folder.locked())
+        folder.check_free(request.overwrite)  # again, now that no other process can interfere
+        folder.clear()
+        folder.write_settings(settings)
+        checkpoints = Checkpoints(folder)
+        checkpoints.begin()
+        return self._trainer(engine, checkpoints, eval_source)
+
+    def resume(self, folder: Folder) -> Trainer | Finished:
+        request = self.request
+        stored = folder.read_settings()
+        self.stack.enter_context(folder.locked())
+        checkpoints = Checkpoints(folder)
+        manifest = checkpoints.read()
+        settings = settling.resumed_settings(stored, request.given, manifest)
+        if manifest.finished and settling.is_done(settings, manifest):
+            return Finished(folder, Outcome(**manifest.finished))
+        for name in {"env", "torso"} - request.given.keys():
+            user_code.require_trust(getattr(settings, name), request.trust)
+        source = request.source or Source.of(settings.env)
+        spec = self._describe(source.configured(settings))
+        settling.check_resumable(settings, spec, manifest)
+        self._check_disk(spec, settings, folder)
+        eval_source = self._eval_source(source, settings, spec)
+        network, loaded = self._network(spec, settings, fresh=manifest.state is None)
+        engine = self._engine(network, source, loaded)
+        if manifest.state is None:
+            folder.clear()
+            checkpoints.begin()
+        else:
+            _warn_of_changes(manifest.about, _about(settings, spec))
+            try:
+                engine.load_state_dict(checkpoints.load(engine.ring))
+            except UsageError:
+                raise
+            except (LookupError, TypeError, ValueError, AssertionError) as error:
+                raise damaged(checkpoints.path, f"it does not fit this run ({error!r})") from None
+            if manifest.finished:
+                engine.tally.best = manifest.finished["best"]
+            if not manifest.rows:
+                notes.warning(
+                    "The checkpoint has no replay, so it refills before learning goes on."
+                )
+        folder.write_settings(settings)
+        return self._trainer(engine, checkpoints, eval_source)
+
+    def _describe(self, source: Source) -> Spec:
+        self.first, spec = build_and_describe(source)
+        if not source.is_instance:
+            self.stack.callback(self._close_unused)
+        if table := getattr(self.first.unwrapped, "joystick_table", None):
+            notes.info(table())
+        return spec
+
+    def _close_unused(self) -> None:
+        if self.first is not None:
+            self.first.close()
+
+    def _network(self, spec: Spec, settings: Settings, fresh: bool) -> tuple[QNetwork, set[str]]:
+        self.stack.enter_context(
+            devices.configured(settings.device, settings.threads, settings.deterministic)
+        )
+        network = QNetwork(spec, settings)
+        loaded = transfer.load_initial_weights(network) if fresh else set()
+        transfer.freeze(network)
+        return network.place(settings.device, devices.uses_bfloat16(settings)), loaded
+
+    def _check_disk(self, spec: Spec, settings: Settings, folder: Folder) -> None:
+        used = sum(file.stat().st_size for file in folder.own_files())
+        resources.check_disk(settings, resources.Needs(spec, settings), folder.path, used)
+
+    def _eval_source(self, source: Source, settings: Settings, spec: Spec) -> Source | None:
+        chosen = self.request.eval_source
+        if not settings.eval_episodes:
+            return None
+        if chosen is None and source.is_instance:
+            raise UsageError(
+                "This run evaluates, and an instance is busy training. Give eval_env=."
+            )
+        if chosen is None:
+            found = source.configured(settings, evaluation=True)
+        else:
+            found = chosen.in_place_of(settings, spec, evaluation=True)
+        if (
+            chosen or settings.eval_env_args
+        ):  # a mistake here must not wait for the first evaluation
+            env, its_spec = build_and_describe(found, settings.num_envs)
+            if not found.is_instance:
+                env.close()
+            check_fits(spec, its_spec, "its evaluation environment")
+        return found
+
+    def _engine(self, network: QNetwork, source: Source, loaded: set[str]) -> Engine:
+        settings, spec = network.settings, network.spec
+        plan = Plan(
+            source.configured(settings),
+            spec,
+            settings.log_info,
+            settings.env_timeout_seconds,
+            settings.restore_steps,
+        )
+        first, self.first = self.first, None
+        runner = Runner(plan, settings.num_envs, settings.workers, first, training=True)
+        self.stack.callback(runner.close)
+        device = resources.replay_device(settings, resources.Needs(spec, settings))
+        return Engine(network, runner, device, loaded)
+
+    def _trainer(
+        self, engine: Engine, checkpoints: Checkpoints, eval_source: Source | None
+    ) -> Trainer:
+        about = _about(engine.settings, engine.spec)
+        self.stack.enter_context(self.signals)
+        trainer = Trainer(engine, checkpoints, eval_source, about, self.signals, self.started)
+        self.stack.callback(trainer.close)
+        return trainer
+
+
+def _about(settings: Settings, spec: Spec) -> dict[str, Any]:
+    return {
+        "settings": stored_form(settings),
+        "spec": spec.to_json(),
+        "versions": {
+            name: version(name) for name in ("qcade", "torch", "numpy", "gymnasium", "ale-py")
+        },
+        "fingerprints": {
+            name: user_code.fingerprint(getattr(settings, name)) for name in ("env", "torso")
+        },
+    }
+
+
+def _warn_of_changes(then: dict[str, Any], now: dict[str, Any]) -> None:
+    for name, fingerprint in now["fingerprints"].items():
+        if fingerprint and then["fingerprints"].get(name) not in (None, fingerprint):
+            file = user_code.source_file(now["settings"][name])
+            notes.warning(f"{file} has changed since the checkpoint, so the run may now differ.")
+    moved = [name for name, found in now["versions"].items() if then["versions"].get(name) != found]
+    moved += [key for key in ("device", "threads") if then["settings"][key] != now["settings"][key]]
+    if moved:
+        notes.warning(
+            f"This differs from the checkpoint: {', '.join(moved)}. "
+            "Results may not repeat bit for bit."
+        )

@@ -1,0 +1,89 @@
+"""Whether a run fits in memory and on disk, decided before anything is allocated."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from qcade import machine
+from qcade.config.settings import Settings
+from qcade.errors import UsageError, notes
+from qcade.nets.network import QNetwork
+from qcade.replay.ring import row_bytes
+from qcade.runs.checkpoint import SEGMENT_BYTES
+from qcade.spec import Spec
+
+USABLE_SHARE = 0.8
+PROGRAM_BYTES = 400 * 2**20
+COPIES_OF_WEIGHTS = 7  # online, target, gradients, two moments, and a checkpoint's copies
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:,.1f} MB"
+
+
+class Needs:
+    def __init__(self, spec: Spec, settings: Settings) -> None:
+        with torch.device("meta"):
+            network = QNetwork(spec, settings)
+        self.weights = sum(tensor.nbytes for tensor in network.state_dict().values())
+        self.row = row_bytes(spec, settings.members * network.state_size, settings.state_stride)
+        self.row += 9 * (settings.prioritized or settings.window_start == "episode")
+        read = settings.window_rows if settings.window > 1 else 2
+        stacked = sum(field.size + sum(field.sizes) for field in spec.fields) * settings.frame_stack
+        # A block's observations, raw and then twice as floats.
+        self.block = 9 * stacked * settings.windows_per_block * read
+        self.rest = PROGRAM_BYTES + COPIES_OF_WEIGHTS * self.weights + self.block
+
+
+def fit_in_memory(settings: Settings, needs: Needs, asked_for: bool) -> Settings:
+    """A replay that the user `asked_for` is refused if it is too large; a default one shrinks."""
+    memory = machine.memory_bytes() * USABLE_SHARE
+    rows = int((memory - needs.rest) / needs.row)
+    if settings.replay_size <= rows:
+        return settings
+    if rows < settings.least_replay:
+        raise UsageError(
+            f"The network and its batches need {_size(needs.rest)}, and {_size(memory)} of memory "
+            "is usable. Lower hidden, batch_size or frame_stack, or shrink the observations."
+        )
+    rows = max(settings.least_replay, int(f"{str(rows)[:2]:0<{len(str(rows))}}"))
+    problem = (
+        f"A replay of {settings.replay_size:,} rows needs "
+        f"{_size(settings.replay_size * needs.row)}, and {_size(memory - needs.rest)} of memory is usable."
+    )
+    if asked_for:
+        raise UsageError(f"{problem} Use --replay-size {rows} or less.")
+    notes.warning(f"{problem} Using {rows:,}.")
+    return replace(settings, replay_size=rows)
+
+
+def check_disk(settings: Settings, needs: Needs, folder: Path, used: int = 0) -> None:
+    """`used` is what this run's files already take there."""
+    steps = settings.steps or 10**15
+    held = min(settings.replay_size, steps)
+    # The previous checkpoint stays whole while the rows that replace its oldest are written.
+    fresh = min(held, settings.checkpoint_every or held, max(0, steps - held))
+    replay = (held + fresh) * needs.row + (
+        SEGMENT_BYTES if fresh * needs.row > SEGMENT_BYTES else 0
+    )
+    peak = 11 * needs.weights + (replay if settings.checkpoint_replay else 0)
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free + used
+    if peak > free:
+        raise UsageError(
+            f"Checkpoints need {_size(peak)} at their peak, and {_size(free)} is free at {folder}. "
+            "Free some space, or leave the replay out of them with --no-checkpoint-replay "
+            "(checkpoint_replay = false)."
+        )
+
+
+def replay_device(settings: Settings, needs: Needs) -> str:
+    if not settings.device.startswith("cuda"):
+        return "cpu"
+    free, _ = torch.cuda.mem_get_info(settings.device)
+    if settings.replay_size * needs.row + 2 * needs.rest <= free * USABLE_SHARE:
+        return settings.device
+    notes.warning("The replay does not fit on the GPU, so it stays on the host and runs eagerly.")
+    return "cpu"

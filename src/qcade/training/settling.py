@@ -1,0 +1,101 @@
+"""Settles a new run's settings, or a resumed one's, before anything is written."""
+
+from dataclasses import replace
+from typing import Any
+
+from qcade import devices, machine
+from qcade.config.checks import check
+from qcade.config.resolve import resolve
+from qcade.config.settings import ADJUSTABLE, STOP_RULES, Settings
+from qcade.config.values import merged
+from qcade.errors import UsageError, notes
+from qcade.runs.checkpoint import Manifest
+from qcade.spec import Spec
+from qcade.training.request import Request
+from qcade.training.resources import Needs, fit_in_memory
+
+_RULE_THAT_STOPPED = {
+    "steps": "steps",
+    "episodes": "episodes",
+    "minutes": "minutes",
+    "score": "stop_at",
+}
+
+
+def new_settings(request: Request, given: dict[str, Any], spec: Spec) -> Settings:
+    """`given` already has the environment's final keywords."""
+    assert request.source is not None
+    # A small dense network is faster on a processor than the round trip to a GPU.
+    device = devices.choose_device(given.get("device", "auto"), worth_a_gpu=bool(spec.images))
+    given = {**given, "device": device}
+    if request.source.is_instance:
+        if given.setdefault("num_envs", 1) != 1:
+            raise UsageError(
+                "An instance is one environment. For num_envs, pass its class instead."
+            )
+        if request.eval_source is None:
+            given["eval_episodes"] = 0
+    if given.get("eval_episodes") == 0:
+        given.setdefault("stop_on", "train_mean")
+    settings = resolve(given, spec, machine.usable_cores())
+    return fit_in_memory(settings, Needs(spec, settings), asked_for="replay_size" in given)
+
+
+def _same(name: str, stored: Any, given: Any) -> bool:
+    if name in ("env", "torso") and ":" in stored and ":" in given:
+        return True  # the user's code may have moved
+    return bool(stored == (merged(stored, given) if isinstance(stored, dict) else given))
+
+
+def resumed_settings(stored: Settings, given: dict[str, Any], manifest: Manifest) -> Settings:
+    trained = Settings(**manifest.about["settings"]) if manifest.about else stored
+    for asked, where in ((vars(stored), "config.toml"), (given, "this command")):
+        for name, value in asked.items():
+            if name not in ADJUSTABLE and not _same(
+                name, _plain(getattr(trained, name)), _plain(value)
+            ):
+                raise UsageError(
+                    f"The run has {name} = {getattr(trained, name)}, and {where} has {value}. Set "
+                    "it back to resume, or start a new run from these weights with --init-from."
+                )
+    changes = {name: given[name] for name in (*ADJUSTABLE, "env", "torso") if name in given}
+    extended = any(given.get(name, rule) != rule for name, rule in _rules(stored).items())
+    if extended and manifest.finished:
+        # The rule that ended the run would end it again at once.
+        changes.setdefault(_RULE_THAT_STOPPED[manifest.finished["stopped_by"]], None)
+    if changes.get("device", "auto").lower() != "auto":
+        changes["device"] = devices.choose_device(changes["device"])
+    elif devices.is_available(stored.device):
+        changes["device"] = stored.device
+    else:
+        changes["device"] = devices.choose_device("auto")
+        notes.warning(f"There is no {stored.device} here, so the run moves to {changes['device']}.")
+    return replace(stored, **changes)
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _rules(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in STOP_RULES}
+
+
+def is_done(settings: Settings, manifest: Manifest) -> bool:
+    """Whether the run has finished under these same stop rules."""
+    return bool(manifest.finished) and _rules(settings) == _rules(
+        Settings(**manifest.about["settings"])
+    )
+
+
+def check_resumable(settings: Settings, spec: Spec, manifest: Manifest) -> None:
+    check(settings, spec)
+    if manifest.about:
+        trained = Spec.from_json(manifest.about["spec"])
+        masks = None if trained.masked == spec.masked else "its action masks came or went"
+        if difference := trained.difference(spec) or masks:
+            raise UsageError(
+                f"The environment has changed since this run: {difference}. Change it back, or "
+                "start a new run."
+            )
+    fit_in_memory(settings, Needs(spec, settings), asked_for=True)

@@ -1,0 +1,108 @@
+"""Starting from other runs' weights, and freezing parts of them."""
+
+from pathlib import Path
+
+from torch import nn
+
+from qcade.envs.paired import per_game
+from qcade.errors import UsageError, notes, suggestion
+from qcade.nets.network import QNetwork, Tensors
+from qcade.runs.folder import find_weights
+from qcade.runs.model import Model
+
+_MEANING = ("head", "value_rescaling")
+
+
+def _under(weights: Tensors, prefix: str) -> Tensors:
+    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
+
+
+def _load(module: nn.Module, weights: Tensors, where: str, model: Model, network: QNetwork) -> None:
+    ours = {name: tuple(x.shape) for name, x in module.state_dict().items()}
+    theirs = {name: tuple(x.shape) for name, x in weights.items()}
+    if ours != theirs:
+        name = next(name for name in (*ours, *theirs) if ours.get(name) != theirs.get(name))
+        shaping = ("torso", "hidden", "frame_stack", "layer_norm", "dueling", "noisy", "atoms",
+                   "memory", "memory_size", "head_layers", "towers", "env_args")  # fmt: skip
+        differing = [
+            f"{key} = {getattr(model.settings, key)}"
+            for key in shaping
+            if getattr(model.settings, key) != getattr(network.settings, key)
+        ]
+        remedy = f"Match its {', '.join(differing)}." if differing else "Its observations differ."
+        raise UsageError(
+            f"{model.path} has another shape: {where}{name} is {theirs.get(name, 'absent')} there "
+            f"and {ours.get(name, 'absent')} here. {remedy}"
+        )
+    module.load_state_dict(weights)
+
+
+def _member_weights(model: Model, index: int) -> Tensors:
+    return _under(model.weights, f"members.{index % model.settings.members}.")
+
+
+def _whole_run(network: QNetwork, model: Model) -> set[str]:
+    ours, theirs = network.spec.actions, model.spec.actions
+    renamed = bool(ours.names and theirs.names) and ours.names != theirs.names
+    same_head = ours.sizes == theirs.sizes and not renamed
+    same_head &= all(
+        getattr(network.settings, key) == getattr(model.settings, key) for key in _MEANING
+    )
+    for index, member in enumerate(network.each):
+        weights = _member_weights(model, index)
+        if not same_head:
+            weights = {name: x for name, x in weights.items() if not name.startswith("head.")}
+            weights |= member.head.state_dict(prefix="head.")
+        _load(member, weights, "", model, network)
+    if not same_head:
+        notes.warning(
+            f"{model.path} has other actions or another kind of head, so the head is new."
+        )
+        return set(network.each[0].torsos)
+    for name, buffer in network.named_buffers(recurse=False):
+        buffer.copy_(model.weights[name])
+    return {*network.each[0].torsos, "head"}
+
+
+def _towers(network: QNetwork) -> set[str]:
+    games, loaded = network.spec.parts, set()
+    if len(games) < 2 or network.settings.towers != "separate":
+        raise UsageError("init_towers needs two games with separate towers. Use init_from.")
+    for game, run in zip(
+        games, per_game("init_towers", network.settings.init_towers, games), strict=True
+    ):
+        if run is not None:
+            model = Model.read(find_weights(Path(run)))
+            name = game if game in model.spec.parts[1:] or model.spec.parts[1:] else "obs"
+            for index, member in enumerate(network.each):
+                weights = _under(_member_weights(model, index), f"torsos.{name}.")
+                _load(member.torsos[game], weights, f"torsos.{game}.", model, network)
+            loaded.add(game)
+    return loaded
+
+
+def load_initial_weights(network: QNetwork) -> set[str]:
+    """Returns what was loaded: the names of torsos, and "head" if all the rest was."""
+    settings, loaded = network.settings, set()
+    if settings.init_from:
+        loaded |= _whole_run(network, Model.read(find_weights(Path(settings.init_from))))
+    if settings.init_towers:
+        loaded |= _towers(network)
+    return loaded
+
+
+def freeze(network: QNetwork) -> None:
+    for member in network.each:
+        parts: dict[str, nn.Module | None] = {
+            **{name.lower(): torso for name, torso in member.torsos.items()},
+            **dict.fromkeys(("torso", "torsos", "towers"), member.torsos),
+            **{"trunk": member.trunk, "memory": member.memory, "head": member.head},
+        }
+        present = {name: part for name, part in parts.items() if part is not None}
+        for name in network.settings.freeze:
+            if (part := present.get(name.lower().removeprefix("torsos."))) is None:
+                hint = suggestion(name, present) or f" Choose from {', '.join(present)}."
+                raise UsageError(f"This network has no {name} to freeze.{hint}")
+            part.requires_grad_(False)
+        if not any(parameter.requires_grad for parameter in member.parameters()):
+            raise UsageError("freeze leaves nothing to train. Take a part off the list.")

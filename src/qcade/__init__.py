@@ -1,4 +1,4 @@
-"""Deep Q-learning for any game with discrete actions. The names in `__all__` are the public ones."""
+"""Deep Q-learning for any game with discrete actions. Only `__all__` is public."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -193,7 +193,7 @@ def evaluate(
     max_steps: int | None = None,
     threads: int = 1,
 ) -> Evaluation:
-    """Play whole episodes with an agent or a run; or, given `env`, "random" or "constant:ACTION"."""
+    """Play whole episodes with an agent, a run, or on `env` "random" or "constant:ACTION"."""
     given = read_settings(
         {"seed": seed, "eval_max_steps": max_steps, "env_args": env_args, "threads": threads}
     )

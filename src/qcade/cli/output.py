@@ -65,9 +65,8 @@ def evaluation_result(evaluation: "Evaluation") -> Result:
     lines = [f"Mean return {evaluation.mean:,.2f} over {evaluation.episodes} episodes"]
     if evaluation.episodes > 1:
         lines.append(f"  95% confidence interval {low:,.2f} to {high:,.2f}")
-        lines.append(
-            f"  standard deviation {evaluation.std:,.2f}, from {min(returns):,.2f} to {max(returns):,.2f}"
-        )
+        spread = f"from {min(returns):,.2f} to {max(returns):,.2f}"
+        lines.append(f"  standard deviation {evaluation.std:,.2f}, {spread}")
     lines.append(f"  mean length {sum(evaluation.lengths) / evaluation.episodes:,.0f} steps")
     if evaluation.clipped_mean is not None:
         lines.append(f"  clipped {evaluation.clipped_mean:,.2f}")

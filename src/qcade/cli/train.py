@@ -72,7 +72,6 @@ def train_and_report(request: "Request") -> Result:
         tell(f"Saved. To carry on: {command_line('resume', path)}")
         return Result(text, summary, 130 if signals.received == signal.SIGINT else 143)
     if done.resumed_from == done.steps:
-        tell(
-            f"This run is done. To extend it: {command_line('resume', path, '--steps', 2 * done.steps)}"
-        )
+        extend = command_line("resume", path, "--steps", 2 * done.steps)
+        tell(f"This run is done. To extend it: {extend}")
     return Result(text, summary)

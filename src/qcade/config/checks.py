@@ -67,9 +67,9 @@ def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
         yield f"The {settings.torso} torso needs images, and there are none. Use mlp."
     if settings.towers != "separate" and len({field.picture for field in spec.images}) > 1:
         yield f"towers = {settings.towers} needs images of one size. Use separate."
-    if settings.stop_at is not None and settings.stop_on == "eval":
-        if not (settings.eval_every and settings.eval_episodes):
-            yield "stop_at waits for evaluations, which are off. Use --stop-on train_mean."
+    evaluates = settings.eval_every and settings.eval_episodes
+    if settings.stop_at is not None and settings.stop_on == "eval" and not evaluates:
+        yield "stop_at waits for evaluations, which are off. Use --stop-on train_mean."
 
 
 def check(settings: Settings, spec: Spec) -> None:

@@ -184,5 +184,6 @@ def _offered(factory: Any, slot: int, render: bool) -> dict[str, Any]:
     offered: dict[str, Any] = {"slot": slot} if "slot" in parameters else {}
     if render and "render_mode" in parameters:
         declared = getattr(factory, "metadata", {}).get("render_modes", ["rgb_array"])
-        offered |= {"render_mode": mode for mode in ("ansi", "rgb_array") if mode in declared}
+        if modes := [mode for mode in ("rgb_array", "ansi") if mode in declared]:
+            offered["render_mode"] = modes[0]
     return offered

@@ -34,7 +34,7 @@ class Member(nn.Module):
     def forward(
         self, inputs: Tensors, state: Tensor | None = None, fractions: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """Rows as [T, B, ...], observations stacked, to [T, B, actions, atoms] and the new state."""
+        """Rows as [T, B, ...], frames stacked, to [T, B, actions, atoms] and the new state."""
         rows, batch = inputs[self.towers[0].inputs[0].key].shape[:2]
         features = [torso(inputs) for torso in self.towers]
         x = features[0] if self.trunk is None else self.trunk(torch.cat(features, 1))
@@ -47,7 +47,7 @@ class Member(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """Always in evaluation mode: a user's dropout or batch statistics would make runs unrepeatable."""
+    """Always in evaluation mode: a user's dropout would make runs unrepeatable."""
 
     reward_scale: Tensor
     support: Tensor

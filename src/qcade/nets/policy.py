@@ -1,4 +1,4 @@
-"""One pure batched step, (row, state) -> (q, state), for acting, evaluation, planning and export."""
+"""One pure batched step, (row, state) -> (q, state), for everything that acts."""
 
 import torch
 from torch import Tensor, nn

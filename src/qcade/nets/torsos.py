@@ -39,12 +39,14 @@ class Torso(nn.Module):
 
     def _features(self, x: Tensor) -> Tensor:
         if not self.in_bfloat16:
-            features: Tensor = self.dense(self.body(x))
-            return features
+            return self._layers(x)
         # The cache of cast weights would go stale inside a captured graph.
         with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
-            features = self.dense(self.body(x))
-        return features.float()
+            return self._layers(x).float()
+
+    def _layers(self, x: Tensor) -> Tensor:
+        features: Tensor = self.dense(self.body(x))
+        return features
 
 
 def build_torsos(spec: Spec, settings: Settings) -> dict[str, Torso]:

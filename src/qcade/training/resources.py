@@ -51,7 +51,8 @@ def fit_in_memory(settings: Settings, needs: Needs, asked_for: bool) -> Settings
     rows = max(settings.least_replay, int(f"{str(rows)[:2]:0<{len(str(rows))}}"))
     problem = (
         f"A replay of {settings.replay_size:,} rows needs "
-        f"{_size(settings.replay_size * needs.row)}, and {_size(memory - needs.rest)} of memory is usable."
+        f"{_size(settings.replay_size * needs.row)}, "
+        f"and {_size(memory - needs.rest)} of memory is usable."
     )
     if asked_for:
         raise UsageError(f"{problem} Use --replay-size {rows} or less.")

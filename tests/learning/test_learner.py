@@ -1,0 +1,190 @@
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+from qcade.acting import Actor
+from qcade.config.presets import ABOUT
+from qcade.config.settings import Settings
+from qcade.learning import dealing
+from qcade.learning.capture import Captured
+from qcade.learning.learner import Learner
+from qcade.learning.optimizer import Optimizer
+from qcade.learning.targets import Block
+from qcade.nets.network import QNetwork
+from qcade.replay.ring import Ring
+from tests.builders import settings_for, spec_of
+
+
+def learner_with_rows(**given):
+    spec = spec_of(masked=True)
+    settings = settings_for(spec, **{"num_envs": 4, "hidden": (8,), "batch_size": 8, **given})
+    network = QNetwork(spec, settings)
+    state = torch.zeros(4, settings.members, network.state_size)
+    ring = Ring(spec, 400, 4, "cpu", state.shape[1:], settings.state_stride)
+    learner, generator = Learner(network, ring, settings), np.random.default_rng(0)
+    for tick in range(70):
+        rows = spec.blank_rows(4)
+        rows["obs.obs"], rows["reward"] = generator.random((4, 2)), generator.random((4, 1))
+        rows["age"], rows["last"] = tick % 7, tick % 7 == 6
+        rows["prev_action"] = generator.integers(2, size=4)
+        ring.append(rows, state)
+        learner.sampler.admit()
+    learner.calibrate(set())
+    return learner
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("adam", lambda weights: torch.optim.Adam(weights, 0.01)),
+        ("radam", lambda weights: torch.optim.RAdam(weights, 0.01)),
+        ("rmsprop", lambda weights: torch.optim.RMSprop(weights, 0.01, 0.95, 1e-20, centered=True)),
+    ],
+)
+def test_flat_optimizers_match_pytorchs(name, reference):
+    torch.manual_seed(0)
+    ours = torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last)
+    theirs, x = copy.deepcopy(ours), torch.randn(4, 2, 3, 3)
+    epsilon = 1e-20 if name == "rmsprop" else 1e-8
+    settings = Settings(optimizer=name, optimizer_epsilon=epsilon, clip_grad_norm=0.5, clip_grad_value=0.2)
+    optimizer, other = Optimizer(ours, settings), reference(theirs.parameters())
+    for _ in range(12):
+        optimizer.step(ours(x).square().mean(), torch.tensor(0.01))
+        other.zero_grad()
+        theirs(x).square().mean().backward()
+        torch.nn.utils.clip_grad_value_(theirs.parameters(), 0.2)
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        other.step()
+    assert_close(ours.weight, theirs.weight, atol=2e-5, rtol=0)
+
+
+def test_soft_and_hard_targets():
+    learner = learner_with_rows(algo="dqn", target_tau=0.25)
+    before = learner.target_weights[0].clone()
+    learner.update(0)
+    online = learner.optimizers[0].all_weights
+    assert not torch.equal(online, before)
+    assert_close(learner.target_weights[0], 0.75 * before + 0.25 * online)
+    learner = learner_with_rows(algo="dqn")
+    learner.update(0)
+    assert torch.equal(learner.target_weights[0], before)
+    learner.copy_to_target()
+    assert torch.equal(learner.target_weights[0], learner.optimizers[0].all_weights)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"loss": "huber"}, {"loss": "squared"}, {"head": "categorical"}, {"head": "quantile"}, {"head": "implicit"}],
+    ids=str,
+)
+def test_importance_weights_multiply_each_rows_gradient_once(given):
+    def gradient(weights):
+        learner = learner_with_rows(algo="dqn", prioritized=True, clip_grad_norm=0.0, **given)
+        dealt = learner.refill(learner._block_inputs(0))
+        batch = {name: column[:, 0] for name, column in dealt.items()} | learner._fractions(1, 8)
+        learner.fit(batch | {"weight": weights[None], "lr": torch.tensor(0.0)})
+        return learner.optimizers[0].gradient
+
+    uneven = torch.linspace(0.1, 0.9, 8)
+    assert not torch.allclose(gradient(uneven), gradient(uneven.flip(0)), atol=1e-5)
+    assert_close(gradient(uneven) + gradient(1 - uneven), gradient(torch.ones(8)))
+
+
+def test_a_burn_in_equals_the_same_rows_unrolled():
+    learner = learner_with_rows(algo="r2d2", burn_in=3, window=4)
+    batch = {name: column[:, 0] for name, column in learner.refill(learner._block_inputs(0)).items()}
+    member = learner.online.each[0]
+    whole = member(batch, batch["state"][0, :, 0])[0][3:, ..., 0]
+    expected = whole.gather(2, batch["action"].unsqueeze(2))
+    assert_close(learner._predict(member, 0, batch), expected)
+
+
+def test_whole_episodes_start_at_age_zero_and_mask_their_padding():
+    learner = learner_with_rows(algo="drqn", window_start="episode", window=10)
+    dealt = learner.refill(learner._block_inputs(0))
+    assert (dealt["age"][0] == 0).all()
+    assert dealt["weight"][:, 0].T.tolist() == [[1] * 6 + [0] * 4] * 8
+
+
+def test_rows_are_dealt_by_their_error_and_never_when_invalid():
+    settings = Settings(td_lambda=0.9, window=4, block_windows=1, batch_size=1000, select_exponent=0.5)
+    trained = {"weight": torch.tensor([[1.0], [1], [0], [1]]), "action": torch.arange(4)[:, None]}
+    block = Block({}, trained, None, torch.tensor([[1.0], [9], [99], [0]]), {})
+    dealt = dealing.deal(block, None, (torch.arange(1000) + 0.5) / 1000, settings)
+    assert dealt["action"].flatten().bincount().tolist() == [250, 750]
+
+
+def test_epochs_deal_every_row_equally_often():
+    settings = Settings(td_lambda=0.9, window=4, block_windows=2, batch_size=4, block_updates=4)
+    block = Block({}, {"action": torch.arange(8).view(4, 2)}, None, None, {})
+    dealt = dealing.deal(block, None, torch.rand(dealing.uniforms_needed(settings)), settings)
+    assert dealt["action"].view(2, 8).sort().values.tolist() == [list(range(8))] * 2
+
+
+class Trace(TorchDispatchMode):
+    """Records each operation with its shapes and constants, which is what a CUDA graph keeps."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        shapes = tree_map(lambda x: tuple(x.shape) if isinstance(x, torch.Tensor) else x, (args, kwargs))
+        self.operations.append((str(function), shapes))
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("algo", ABOUT)
+def test_what_cuda_captures_is_fixed_and_never_reads_the_device(algo):
+    learner = learner_with_rows(algo=algo, lr_steps=100, frame_stack=2)
+    actor = Actor(learner.acting, learner.online.spec.blank_rows(4), 0)
+    traces = {"refill": [], "fit": [], "act": []}
+
+    def traced(name, function):
+        def call(inputs):
+            with Trace() as trace:
+                outputs = function(inputs)
+            traces[name].append(trace.operations)
+            return outputs
+
+        return call
+
+    for name, captured in zip(traces, (learner.refill, learner.fit, actor.step), strict=True):
+        captured.function = traced(name, captured.function)
+    for step in range(2 * learner.settings.block_updates):
+        learner.update(step)
+        actor.act(0.5)
+    for calls in traces.values():
+        assert len(calls) >= 2
+        assert all(call == calls[0] for call in calls)
+        forbidden = ("_local_scalar_dense", "nonzero", "masked_select", "lift_fresh", "rand", "uniform")
+        assert not [name for name, _ in calls[0] if any(word in name for word in forbidden)]
+
+
+@pytest.mark.parametrize("algo", ["auto", "r2d2", "rainbow", "clipped"])
+def test_a_failed_capture_warns_once_and_leaves_no_trace(algo, monkeypatch, caplog):
+    def warm_up_then_fail(self):
+        self.function(self.inputs)
+        raise RuntimeError("no graphs today")
+
+    monkeypatch.setattr(Captured, "_record", warm_up_then_fail)
+    monkeypatch.setattr(Captured, "warned", False)
+    eager, failing = learner_with_rows(algo=algo), learner_with_rows(algo=algo)
+    failing.fit.wanted = failing.refill.wanted = True
+    for step in range(3):
+        eager.update(step)
+        failing.update(step)
+    assert_close(failing.state_dict()["tensors"], eager.state_dict()["tensors"], atol=0, rtol=0)
+    assert caplog.text.count("no graphs today") == 1
+
+
+def test_the_learning_rate_falls_to_its_floor():
+    learner = learner_with_rows(algo="dqn")
+    learner.settings = dataclasses.replace(learner.settings, lr=1.0, lr_steps=100, lr_end_fraction=0.5)
+    assert [learner.learning_rate(step) for step in (0, 50, 999)] == [1, 0.75, 0.5]

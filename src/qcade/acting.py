@@ -33,21 +33,54 @@ def random_actions(uniforms: Array, count: int, mask: Array | None) -> Array:
     return picks
 
 
+def greedy_actions(q: Array, mask: Array | None) -> Array:
+    actions: Array = (q if mask is None else np.where(mask, q, -np.inf)).argmax(1)
+    return actions
+
+
 def epsilon_greedy(
     q: Array, mask: Array | None, epsilon: float | Array, generator: np.random.Generator
 ) -> Array:
     """Each row draws for itself."""
-    greedy = (q if mask is None else np.where(mask, q, -np.inf)).argmax(1)
     chance, pick = generator.random((2, len(q)))
-    return np.where(chance < epsilon, random_actions(pick, q.shape[1], mask), greedy)
+    return np.where(chance < epsilon, random_actions(pick, q.shape[1], mask), greedy_actions(q, mask))
+
+
+class HeldExploration:
+    """Random actions in runs of heavy-tailed length (Dabney et al. 2021), which travel further
+    than single ones. Epsilon is still the share of steps that explore."""
+
+    def __init__(self, rows: Array, longest: int) -> None:
+        self.ages, self.longest = rows["age"], longest
+        self.mean_length = sum(1 / length for length in range(1, longest + 1))
+        self.held = np.zeros((2, len(rows)), np.int64)  # each slot's action, and the steps it has left
+
+    def __call__(
+        self, q: Array, mask: Array | None, epsilon: float | Array, generator: np.random.Generator
+    ) -> Array:
+        actions, left = self.held
+        left *= self.ages > 0
+        if mask is not None:
+            left *= mask[np.arange(len(q)), actions]
+        chance, pick, length = generator.random((3, len(q)))
+        starts = (left == 0) & (chance * (epsilon + (1 - epsilon) * self.mean_length) < epsilon)
+        np.copyto(actions, random_actions(pick, q.shape[1], mask), where=starts)
+        np.copyto(left, np.minimum(1 / (1 - length), self.longest), "unsafe", starts)
+        exploring = left > 0
+        left -= exploring
+        return np.where(exploring, actions, greedy_actions(q, mask))
 
 
 class Actor:
     """Acts on whatever `rows` holds at the time, and carries frame history and memory."""
 
     def __init__(
-        self, network: QNetwork, rows: Array, seed: int, members: int = 1, capture: bool = False
+        self, network: QNetwork, rows: Array, seed: int, capture: bool = False, training: bool = False
     ) -> None:
+        settings = network.settings
+        members = settings.members if training and settings.state_stride else 1
+        hold = settings.epsilon_hold if training else 1
+        self.holding = HeldExploration(rows, hold) if hold > 1 else None
         self.policy = Policy(network, members)
         self.state = self.policy.initial_state(len(rows))
         self.row = {name: torch.from_numpy(rows[name]) for name in self.policy.row_names()}
@@ -65,13 +98,16 @@ class Actor:
 
     def act(self, epsilon: float | Array) -> Array:
         q = self.step(self.row)["q"].cpu().numpy()
-        return epsilon_greedy(q, self.mask, epsilon, self.generator)
+        return (self.holding or epsilon_greedy)(q, self.mask, epsilon, self.generator)
 
     def state_dict(self) -> State:
         tensors = {name: tensor.cpu().numpy().copy() for name, tensor in self.state.items()}
-        return {"tensors": tensors, "generator": self.generator.bit_generator.state}
+        held = self.holding and self.holding.held.copy()
+        return {"tensors": tensors, "held": held, "generator": self.generator.bit_generator.state}
 
     def load_state_dict(self, state: State) -> None:
         for name, tensor in self.state.items():
             tensor.copy_(torch.from_numpy(state["tensors"][name]))
+        if self.holding:
+            self.holding.held[:] = state["held"]
         self.generator.bit_generator.state = state["generator"]

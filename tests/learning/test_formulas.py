@@ -32,7 +32,11 @@ def test_n_step_takes_nothing_after_a_lost_life():
 
 
 def test_lambda_returns():
-    rewards, discounts, values = column(1.0, 2.0, 3.0), column(0.5, 0.5, 0.5), column(10.0, 20.0, 30.0)
+    rewards, discounts, values = (
+        column(1.0, 2.0, 3.0),
+        column(0.5, 0.5, 0.5),
+        column(10.0, 20.0, 30.0),
+    )
     returns = lambda_returns(rewards, discounts, values, column(0.25, 0.25, 0.25))
     assert returns.flatten().tolist() == [1 + 0.5 * (7.5 + 11.75 / 4), 2 + 0.5 * (15 + 18 / 4), 18]
     one_step = lambda_returns(rewards, discounts, values, torch.zeros(3, 1))
@@ -63,14 +67,20 @@ def test_clipped_takes_the_whole_distribution_with_the_lower_mean():
     value, first_lower = next_values.lower(Atoms(tensor([0.0, 10.0])), Atoms(tensor([4.0, 5.0])))
     assert (value.values.tolist(), bool(first_lower)) == ([4, 5], False)
     support = tensor([0.0, 1.0])
-    value, first_lower = next_values.lower(Atoms(support, tensor([0.75, 0.25])), Atoms(support, tensor([0.5, 0.5])))
+    value, first_lower = next_values.lower(
+        Atoms(support, tensor([0.75, 0.25])), Atoms(support, tensor([0.5, 0.5]))
+    )
     assert (value.probabilities.tolist(), bool(first_lower)) == ([0.75, 0.25], True)
 
 
 def test_munchausen():
     q, mask = tensor([0.0, 0.5 * math.log(3), 99.0]), tensor([True, True, False])
-    assert_close(next_values.soft(Atoms(q.unsqueeze(1)), mask, 0.5).mean(), tensor(0.5 * math.log(4)))
-    assert_close(next_values.munchausen_bonus(q, tensor(0), mask, 0.5), tensor(0.5 * math.log(0.25)))
+    assert_close(
+        next_values.soft(Atoms(q.unsqueeze(1)), mask, 0.5).mean(), tensor(0.5 * math.log(4))
+    )
+    assert_close(
+        next_values.munchausen_bonus(q, tensor(0), mask, 0.5), tensor(0.5 * math.log(0.25))
+    )
     assert next_values.munchausen_bonus(q, tensor(0), None, 0.5) == -1
     categorical = Atoms(tensor([0.0, q[1]]), torch.eye(2))
     assert_close(next_values.soft(categorical, None, 0.5).mean(), tensor(0.5 * math.log(4)))

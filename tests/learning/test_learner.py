@@ -52,7 +52,9 @@ def test_flat_optimizers_match_pytorchs(name, reference):
     ours = torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last)
     theirs, x = copy.deepcopy(ours), torch.randn(4, 2, 3, 3)
     epsilon = 1e-20 if name == "rmsprop" else 1e-8
-    settings = Settings(optimizer=name, optimizer_epsilon=epsilon, clip_grad_norm=0.5, clip_grad_value=0.2)
+    settings = Settings(
+        optimizer=name, optimizer_epsilon=epsilon, clip_grad_norm=0.5, clip_grad_value=0.2
+    )
     optimizer, other = Optimizer(ours, settings), reference(theirs.parameters())
     for _ in range(12):
         optimizer.step(ours(x).square().mean(), torch.tensor(0.01))
@@ -80,7 +82,13 @@ def test_soft_and_hard_targets():
 
 @pytest.mark.parametrize(
     "given",
-    [{"loss": "huber"}, {"loss": "squared"}, {"head": "categorical"}, {"head": "quantile"}, {"head": "implicit"}],
+    [
+        {"loss": "huber"},
+        {"loss": "squared"},
+        {"head": "categorical"},
+        {"head": "quantile"},
+        {"head": "implicit"},
+    ],
     ids=str,
 )
 def test_importance_weights_multiply_each_rows_gradient_once(given):
@@ -98,7 +106,9 @@ def test_importance_weights_multiply_each_rows_gradient_once(given):
 
 def test_a_burn_in_equals_the_same_rows_unrolled():
     learner = learner_with_rows(algo="r2d2", burn_in=3, window=4)
-    batch = {name: column[:, 0] for name, column in learner.refill(learner._block_inputs(0)).items()}
+    batch = {
+        name: column[:, 0] for name, column in learner.refill(learner._block_inputs(0)).items()
+    }
     member = learner.online.each[0]
     whole = member(batch, batch["state"][0, :, 0])[0][3:, ..., 0]
     expected = whole.gather(2, batch["action"].unsqueeze(2))
@@ -113,7 +123,9 @@ def test_whole_episodes_start_at_age_zero_and_mask_their_padding():
 
 
 def test_rows_are_dealt_by_their_error_and_never_when_invalid():
-    settings = Settings(td_lambda=0.9, window=4, block_windows=1, batch_size=1000, select_exponent=0.5)
+    settings = Settings(
+        td_lambda=0.9, window=4, block_windows=1, batch_size=1000, select_exponent=0.5
+    )
     trained = {"weight": torch.tensor([[1.0], [1], [0], [1]]), "action": torch.arange(4)[:, None]}
     block = Block({}, trained, None, torch.tensor([[1.0], [9], [99], [0]]), {})
     dealt = dealing.deal(block, None, (torch.arange(1000) + 0.5) / 1000, settings)
@@ -135,7 +147,9 @@ class Trace(TorchDispatchMode):
         self.operations = []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        shapes = tree_map(lambda x: tuple(x.shape) if isinstance(x, torch.Tensor) else x, (args, kwargs))
+        shapes = tree_map(
+            lambda x: tuple(x.shape) if isinstance(x, torch.Tensor) else x, (args, kwargs)
+        )
         self.operations.append((str(function), shapes))
         return function(*args, **(kwargs or {}))
 
@@ -163,7 +177,14 @@ def test_what_cuda_captures_is_fixed_and_never_reads_the_device(algo):
     for calls in traces.values():
         assert len(calls) >= 2
         assert all(call == calls[0] for call in calls)
-        forbidden = ("_local_scalar_dense", "nonzero", "masked_select", "lift_fresh", "rand", "uniform")
+        forbidden = (
+            "_local_scalar_dense",
+            "nonzero",
+            "masked_select",
+            "lift_fresh",
+            "rand",
+            "uniform",
+        )
         assert not [name for name, _ in calls[0] if any(word in name for word in forbidden)]
 
 
@@ -186,5 +207,7 @@ def test_a_failed_capture_warns_once_and_leaves_no_trace(algo, monkeypatch, capl
 
 def test_the_learning_rate_falls_to_its_floor():
     learner = learner_with_rows(algo="dqn")
-    learner.settings = dataclasses.replace(learner.settings, lr=1.0, lr_steps=100, lr_end_fraction=0.5)
+    learner.settings = dataclasses.replace(
+        learner.settings, lr=1.0, lr_steps=100, lr_end_fraction=0.5
+    )
     assert [learner.learning_rate(step) for step in (0, 50, 999)] == [1, 0.75, 0.5]

@@ -8,6 +8,7 @@ import torch
 from qcade.config.settings import Settings
 from qcade.learning.targets import Targets
 from qcade.nets.network import QNetwork
+from qcade.nets.values import rescale, unrescale
 from qcade.replay.sampling import Windows
 from tests.builders import ring_of, spec_of
 
@@ -87,7 +88,5 @@ def test_munchausen_adds_its_bonus_at_the_first_row_only():
 
 
 def test_value_rescaling_unrescales_the_bootstrap():
-    from qcade.nets.values import rescale, unrescale
-
     expected = rescale(1 + unrescale(torch.tensor(20.0)) / 2).item()
     assert targets(value_rescaling=True) == [pytest.approx(expected)]

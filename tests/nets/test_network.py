@@ -42,7 +42,12 @@ def test_dqn_on_atari_is_the_nature_network():
 
 @pytest.mark.parametrize(
     ("towers", "first_convolutions", "trunk"),
-    [("separate", [4, 4], (512, 1024)), ("shared", [4], (512, 1024)), ("stacked", [8], None), ("tiled", [4], None)],
+    [
+        ("separate", [4, 4], (512, 1024)),
+        ("shared", [4], (512, 1024)),
+        ("stacked", [8], None),
+        ("tiled", [4], None),
+    ],
 )
 def test_two_screens(towers, first_convolutions, trunk):
     fields = tuple(Field(game, (game,), "image", (40, 40), "uint8") for game in "AB")
@@ -119,7 +124,9 @@ def test_spectral_normalisation_divides_by_the_largest_singular_value():
     for _ in range(300):
         layer.refine()
     weight = layer.weight / torch.linalg.matrix_norm(layer.weight.flatten(1), 2)
-    assert_close(layer(x), torch.nn.functional.conv2d(x, weight, layer.bias, padding=1), atol=1e-4, rtol=0)
+    assert_close(
+        layer(x), torch.nn.functional.conv2d(x, weight, layer.bias, padding=1), atol=1e-4, rtol=0
+    )
 
 
 def test_q_values_are_expectations_in_reward_units():
@@ -136,14 +143,20 @@ def test_one_hot_honours_each_entrys_start():
 
 
 def test_vectors_are_normalised_even_far_from_zero():
-    encoder = Vector(Field("obs", (), "vector", (3,), "float64", spans=(0, 400, 0)), Settings(normalize=True))
-    encoder.calibrate(torch.tensor([[2**20 - 1e-3, 0, 50], [2**20 + 1e-3, 0, 50]], dtype=torch.float64))
+    encoder = Vector(
+        Field("obs", (), "vector", (3,), "float64", spans=(0, 400, 0)), Settings(normalize=True)
+    )
+    encoder.calibrate(
+        torch.tensor([[2**20 - 1e-3, 0, 50], [2**20 + 1e-3, 0, 50]], dtype=torch.float64)
+    )
     found = encoder(torch.tensor([[[2**20 + 2e-3, 100, 100]]], dtype=torch.float64))
     assert_close(found, torch.tensor([[2.0, 1.0, 1.0]]))
 
 
 def test_centred_frames():
-    encoder = Image(Field("obs", (), "image", (5, 5), "uint8"), Settings(center_frames=True, frame_stack=2))
+    encoder = Image(
+        Field("obs", (), "image", (5, 5), "uint8"), Settings(center_frames=True, frame_stack=2)
+    )
     encoder.calibrate(torch.tensor([99, 101], dtype=torch.uint8).view(2, 1, 1).expand(2, 5, 5))
     stack = torch.tensor([100, 151], dtype=torch.uint8).view(1, 2, 1, 1).expand(1, 2, 5, 5)
     assert_close(encoder(stack)[0, :, 0, 0], torch.tensor([0, 51 * 8 / 255]))
@@ -152,7 +165,10 @@ def test_centred_frames():
 def test_channels_first_and_last_show_the_same_picture():
     picture = torch.rand(1, 2, 6, 7, 3)
     last = Image(Field("obs", (), "image", (6, 7, 3), "float32"), Settings(frame_stack=2))
-    first = Image(Field("obs", (), "image", (3, 6, 7), "float32", channels_first=True), Settings(frame_stack=2))
+    first = Image(
+        Field("obs", (), "image", (3, 6, 7), "float32", channels_first=True),
+        Settings(frame_stack=2),
+    )
     assert torch.equal(last(picture), first(picture.permute(0, 1, 4, 2, 3)))
     assert torch.equal(last(picture)[0, 4], picture[0, 1, :, :, 1])
 

@@ -28,7 +28,9 @@ def filled(ends, size, settings, kind):
         stack = settings.frame_stack
         stacks.append([(history[:1] * stack + history)[-stack:] for history in histories])
         rows["last"] = lasts
-        histories = [[] if last else history for history, last in zip(histories, lasts, strict=True)]
+        histories = [
+            [] if last else history for history, last in zip(histories, lasts, strict=True)
+        ]
         ring.append(rows, torch.tensor([[number + 0.0], [number + 0.5]]))
         sampler.admit()
     return sampler, stacks
@@ -43,7 +45,9 @@ def filled(ends, size, settings, kind):
     kind=st.sampled_from([Uniform, Weighted]),
 )
 def test_windows_are_exactly_those_still_whole(ends, size, stack, window, memory, kind):
-    settings = Settings(frame_stack=stack, window=window, memory=memory, window_start="stored", prioritized=True)
+    settings = Settings(
+        frame_stack=stack, window=window, memory=memory, window_start="stored", prioritized=True
+    )
     sampler, stacks = filled(ends, size, settings, kind)
     ring, uniforms = sampler.ring, GRID if kind is Uniform else torch.full_like(GRID, 0.5)
     windows = sampler.sample(uniforms, torch.tensor(sampler.bounds()), torch.tensor(1.0))
@@ -60,7 +64,9 @@ def test_windows_are_exactly_those_still_whole(ends, size, stack, window, memory
     gathered = ring.stacks(rows, windows.envs, stack)["obs.obs"][..., 0]
     assert np.array_equal(gathered, np.array(stacks)[rows, windows.envs])
     if ring.stride:
-        assert torch.equal(ring.states(windows.starts, windows.envs)[:, 0], windows.starts + windows.envs / 2)
+        assert torch.equal(
+            ring.states(windows.starts, windows.envs)[:, 0], windows.starts + windows.envs / 2
+        )
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=2500).filter(any), st.integers(1, 40))

@@ -150,6 +150,8 @@ class Settings:
     epsilon_end: float = setting(0.05, "its floor", 0, 1)
     epsilon_steps: int = setting(10_000, "the time to reach the floor, or to fall by a factor of e")
     epsilon_schedule: Literal["linear", "exponential"] = setting("linear", "the shape of the fall")
+    epsilon_hold: int = setting(1, "the longest that one random action is held; above 1, it "
+                                "explores in runs", 1, 10_000)
     epsilon_ladder: bool = setting(False, "raise epsilon to powers from 1 to 8 across environments")
 
     eval_every: int = setting(0, "steps between evaluations; 0 leaves only the last",

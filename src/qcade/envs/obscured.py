@@ -26,7 +26,7 @@ def _with_blank(space: spaces.Space[Any]) -> tuple[spaces.Space[Any], Any]:
     zeros = np.zeros(space.shape or (), space.dtype)
     if isinstance(space, spaces.Box):
         low, high = np.minimum(space.low, zeros), np.maximum(space.high, zeros)
-        space = spaces.Box(low, high, dtype=space.dtype.type)
+        space = spaces.Box(low, high, space.shape, space.dtype.type)
     return space, zeros
 
 

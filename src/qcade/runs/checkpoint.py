@@ -14,6 +14,7 @@ from qcade.errors import UsageError
 from qcade.replay.ring import Ring
 from qcade.runs.files import write_atomically, writing
 from qcade.runs.folder import Folder
+from qcade.runs.logs import read_rows
 from qcade.state import Array, State, pack, unpack
 
 SEGMENT_BYTES = 64 * 2**20
@@ -74,6 +75,7 @@ class Checkpoints:
         for log in (self.folder.metrics, self.folder.episodes):
             if (log.stat().st_size if log.exists() else 0) < self.manifest.logs.get(log.name, 0):
                 raise damaged(log, "it is shorter than at the checkpoint")
+        read_rows(self.folder.metrics)  # a damaged line must not wait for the end of the run
         return self.manifest
 
     def _commit(self, manifest: Manifest) -> None:

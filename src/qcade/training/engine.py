@@ -22,18 +22,17 @@ class Engine:
     ) -> None:
         settings: Settings = network.settings
         self.settings, self.spec, self.runner = settings, network.spec, runner
-        members = settings.members if settings.state_stride else 1
         self.ring = Ring(
             self.spec,
             settings.replay_size,
             settings.num_envs,
             replay_device,
-            (members, network.state_size),
+            (settings.members, network.state_size),
             settings.state_stride,
         )
         self.learner = Learner(network, self.ring, settings)
         seed = derived_seed(settings.seed, "exploration")
-        self.actor = Actor(self.learner.acting, runner.rows, seed, members, settings.capture)
+        self.actor = Actor(self.learner.acting, runner.rows, seed, settings.capture, training=True)
         self.powers = ladder_powers(settings.num_envs) if settings.epsilon_ladder else 1
         self.tally = Tally(learning_from=settings.learning_starts, loaded=sorted(loaded))
         runner.start(derived_seed(settings.seed, "training"))

@@ -43,7 +43,9 @@ def epsilon_greedy(
 ) -> Array:
     """Each row draws for itself."""
     chance, pick = generator.random((2, len(q)))
-    return np.where(chance < epsilon, random_actions(pick, q.shape[1], mask), greedy_actions(q, mask))
+    return np.where(
+        chance < epsilon, random_actions(pick, q.shape[1], mask), greedy_actions(q, mask)
+    )
 
 
 class HeldExploration:
@@ -53,7 +55,9 @@ class HeldExploration:
     def __init__(self, rows: Array, longest: int) -> None:
         self.ages, self.longest = rows["age"], longest
         self.mean_length = sum(1 / length for length in range(1, longest + 1))
-        self.held = np.zeros((2, len(rows)), np.int64)  # each slot's action, and the steps it has left
+        self.held = np.zeros(
+            (2, len(rows)), np.int64
+        )  # each slot's action, and the steps it has left
 
     def __call__(
         self, q: Array, mask: Array | None, epsilon: float | Array, generator: np.random.Generator
@@ -75,7 +79,12 @@ class Actor:
     """Acts on whatever `rows` holds at the time, and carries frame history and memory."""
 
     def __init__(
-        self, network: QNetwork, rows: Array, seed: int, capture: bool = False, training: bool = False
+        self,
+        network: QNetwork,
+        rows: Array,
+        seed: int,
+        capture: bool = False,
+        training: bool = False,
     ) -> None:
         settings = network.settings
         members = settings.members if training and settings.state_stride else 1

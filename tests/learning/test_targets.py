@@ -70,7 +70,10 @@ def test_lambda_returns_end_with_the_episode_and_never_train_its_last_row():
 
 
 def test_a_cut_trace_ignores_what_followed_a_worse_action():
-    assert targets(td_lambda=0.5, window=2, cut_traces=True) == [1 + 20 / 2, 22]
+    assert targets(td_lambda=0.5, window=3, cut_traces=True)[:2] == [
+        1 + 20 / 2,
+        2 + (40 + 148.5) / 4,
+    ]
 
 
 def test_clipped_members_choose_for_themselves_and_take_the_lower_target():

@@ -178,3 +178,14 @@ def test_building_a_network_leaves_the_users_generator_alone():
     first, second = QNetwork(spec_of(), Settings(next_value="clipped")).each
     assert torch.equal(before, torch.get_rng_state())
     assert not torch.equal(first.head.advantage.output.weight, second.head.advantage.output.weight)
+
+
+@pytest.mark.parametrize("stack", [1, 4])
+def test_the_processors_shortcuts_change_nothing(stack, monkeypatch):
+    spec = spec_of((20, 30), "image", "uint8")
+    member = QNetwork(spec, Settings(torso="small", frame_stack=stack)).each[0]
+    inputs = {"obs.obs": torch.randint(256, (3, 50, stack, 20, 30), dtype=torch.uint8)}
+    with torch.no_grad():
+        fast = member(inputs)[0]
+        monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+        assert_close(fast, member(inputs)[0])

@@ -95,10 +95,12 @@ def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
     if not arcade:
         follow["soft_temperature"] = 0.003
     if chosen.recurrent and not base.recurrent:
-        window = given.get("window", base.window if chosen.on_policy else 16)
+        window = given.get("window", base.window if chosen.on_policy else 32)
         windows = max(4, (1 if chosen.on_policy or arcade else 4) * base.batch_size // window)
         follow |= dict(window=window, batch_size=windows, block_updates=1, block_windows=0)
         follow["window_start"] = "stored"
+        if not spec.images:
+            follow |= dict(hidden=(64,), memory_size=64)
         if not chosen.on_policy and not arcade:
             follow["steps_per_update"] = 4 * base.steps_per_update
     elif not chosen.recurrent and not chosen.td_lambda and not chosen.on_policy:

@@ -108,7 +108,7 @@ class Settings:
     clip_grad_value: float = setting(0.0, "the largest entry of a gradient; 0 is off")
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 1024)
     td_lambda: float = setting(0.0, "lambda returns in place of n-step ones; 0 is off", 0, 1)
-    cut_traces: bool = setting(False, "end a lambda return where the action was not greedy")
+    cut_traces: bool = setting(False, "end a lambda return at a clearly worse action")
     next_value: Literal["max", "double", "clipped", "soft"] = setting(
         "max", "how the next state is valued; soft is Munchausen")
     soft_temperature: float = setting(0.03, "Munchausen's tau", positive=True)

@@ -127,7 +127,10 @@ class Targets:
         carries = ~ends
         if self.settings.cut_traces:
             # Watkins 1989: what follows another action says nothing of the greedy policy.
-            carries[:-1] &= forbid(q, mask)[1:-1].argmax(-1) == actions[1:]
+            # A near tie is let through, or the churn among equals would cut almost every trace.
+            taken = q[1:-1].gather(-1, actions[1:].unsqueeze(-1)).squeeze(-1)
+            shortfall = (forbid(q, mask)[1:-1].amax(-1) - taken) * carries[:-1]
+            carries[:-1] &= shortfall <= shortfall.mean()
         return self.settings.td_lambda * carries
 
     def _bootstrap_rows(self, value: Atoms, ahead: Tensor) -> Atoms:

@@ -9,6 +9,15 @@ from qcade.spec import Field
 MOST_GAIN = 8.0
 
 
+def is_plain_host_tensor(x: Tensor) -> bool:
+    """False on a GPU and while exporting, where the processor's shortcuts do not apply."""
+    return (
+        x.is_cpu
+        and type(x) is Tensor
+        and not (torch.jit.is_tracing() or torch.compiler.is_compiling())
+    )
+
+
 class Encoder(nn.Module):
     """[N, stack, *field.shape] to [N, *self.shape]."""
 
@@ -100,11 +109,21 @@ class Image(Encoder):
         return frames.movedim(-3, -1) if self.field.channels_first else frames
 
     def forward(self, stacks: Tensor) -> Tensor:
-        if len(self.field.shape) == 2:
-            pixels = torch.stack(stacks.unbind(1), -1)
-        else:
-            pixels = torch.cat(self._channels_last(stacks).unbind(1), -1)
-        return torch.addcmul(self.offset, pixels.float(), self.scale).permute(0, 3, 1, 2)
+        pixels = self._interleaved(stacks).float()  # a copy, so it may be changed
+        in_place = pixels if is_plain_host_tensor(pixels) else None
+        return torch.addcmul(self.offset, pixels, self.scale, out=in_place).permute(0, 3, 1, 2)
+
+    def _interleaved(self, stacks: Tensor) -> Tensor:
+        if (
+            self.field.dtype == "uint8"
+            and len(self.field.shape) == 2
+            and is_plain_host_tensor(stacks)
+        ):
+            import cv2  # ten times faster at this than PyTorch
+
+            planes = stacks.flatten(2).numpy().swapaxes(0, 1)
+            return torch.from_numpy(cv2.merge(list(planes))).view(-1, *self.scale.shape)
+        return torch.cat(self._channels_last(stacks).unbind(1), -1)
 
     def calibrate(self, samples: Tensor) -> None:
         frames = self._channels_last(samples).float()

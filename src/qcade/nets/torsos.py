@@ -1,13 +1,17 @@
 """Torsos turn observations into features: one per image, and one for everything else."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from qcade.config.settings import Settings
 from qcade.nets.bodies import build_body
-from qcade.nets.encoders import Encoder, Image, OneHot, Vector
+from qcade.nets.encoders import Encoder, Image, OneHot, Vector, is_plain_host_tensor
 from qcade.nets.layers import dense
 from qcade.spec import Field, Spec
+
+CHUNK_ROWS = 64
 
 _ENCODERS = {"vector": Vector, "discrete": OneHot, "image": Image}
 
@@ -32,7 +36,15 @@ class Torso(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         """[T, B, stack, ...] for each field, to [T * B, features]."""
-        parts = [encoder(inputs[encoder.key].flatten(0, 1)) for encoder in self.inputs]
+        stacks = [inputs[encoder.key].flatten(0, 1) for encoder in self.inputs]
+        if self.convolutional and is_plain_host_tensor(stacks[0]) and not torch.is_grad_enabled():
+            # A whole block of images as floats would not stay in the processor's cache.
+            chunks = zip(*(stack.split(CHUNK_ROWS) for stack in stacks), strict=True)
+            return torch.cat([self._encode(chunk) for chunk in chunks])
+        return self._encode(stacks)
+
+    def _encode(self, stacks: Sequence[Tensor]) -> Tensor:
+        parts = [encoder(stack) for encoder, stack in zip(self.inputs, stacks, strict=True)]
         if self.shared:
             return torch.cat([self._features(part) for part in parts], 1)
         return self._features(parts[0] if len(parts) == 1 else torch.cat(parts, self.axis))

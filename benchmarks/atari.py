@@ -1,0 +1,74 @@
+"""Atari: speed at the peer's settings, Pong to +18, Breakout, and two games at once."""
+
+import tempfile
+import time
+
+import numpy as np
+
+import qcade
+from benchmarks import record, running
+from benchmarks.tasks import FIRST_SEED
+from qcade.envs.describe import describe
+from qcade.replay.ring import Ring
+
+PAIR = "SpaceInvaders+Phoenix"
+
+
+def _bare(name, steps=3_000):
+    env = qcade.make(name)
+    ring = Ring(describe(env), 1_000, 1)
+    start = time.perf_counter()
+    for action in np.random.default_rng(0).integers(env.action_space.n, size=steps):
+        if env.step(action)[2]:
+            env.reset()
+    return {
+        "steps_per_second": steps / (time.perf_counter() - start),
+        "bytes_per_transition": sum(column.nbytes for column in ring.columns.values()) / 1_000,
+    }
+
+
+def speed():
+    equal = dict(
+        algo="dqn", optimizer="adam", optimizer_epsilon=1e-8, lr=1e-4, clip_grad_norm=10,
+        batch_size=32, steps_per_update=4, replay_size=10_000, learning_starts=400,
+        target_every=1_000, epsilon_start=0.01, steps=3_000, log_every=500, eval_episodes=0,
+    )  # fmt: skip
+    with running.trained("Pong", seed=FIRST_SEED, **equal) as run:
+        record.save("atari", "equal settings", {"steps_per_second": running.learning_speed(run)})
+    for name in ("SpaceInvaders", "Phoenix", PAIR):
+        record.save("atari", f"bare/{name}", _bare(name))
+
+
+def pong(folder=None):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = folder or scratch
+        figure = running.train_command("Pong", folder, "--stop-at", 18, "--seed", FIRST_SEED)
+        test = qcade.evaluate(folder, 10, running.TEST_SEED).mean
+    record.save("atari", "Pong", figure | {"test": test})
+
+
+def breakout():
+    settings = dict(seed=FIRST_SEED, steps=250_000, eval_episodes=0)
+    record.save("atari", "Breakout", running.measure("Breakout", 30, **settings))
+
+
+def _per_game(policy, episodes, **where):
+    games = qcade.evaluate(policy, episodes, running.TEST_SEED, **where).games
+    return {game: own["mean"] for game, own in games.items()}
+
+
+def pair_baselines():
+    for policy in (
+        "random",
+        *(f"constant:{name}" for name in qcade.make(PAIR).unwrapped.positions),
+    ):
+        record.save(
+            "pair_baselines", policy, _per_game(policy, 50 if policy == "random" else 16, env=PAIR)
+        )
+
+
+def pair():
+    with running.trained(
+        config="examples/pair_from_scratch.toml", seed=FIRST_SEED, eval_episodes=0
+    ) as run:
+        record.save("pair", PAIR, running.figures(run) | _per_game(run.agent, 50))

@@ -1,0 +1,88 @@
+"""Scores: defaults on the classic tasks, every preset, and agents with memory."""
+
+import qcade
+from benchmarks import record, running
+from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, FIRST_SEED, LANDER, Cue, seeds
+from qcade.config.presets import ABOUT
+
+# Gymnasium's thresholds. Taxi's is 8, above the optimal policy's mean of 7.9.
+CLASSICS = {"Acrobot-v1": -100, "MountainCar-v0": -110, "FrozenLake-v1": 0.7, "Taxi-v4": 7.5}
+MINATAR_PRESETS = ("dqn", "rainbow", "munchausen", "pqn", "auto")
+MEMORY_TASKS = {
+    "cue, LSTM": dict(env=Cue, memory="lstm", stop_at=0.95, eval_episodes=100),
+    "cue, GRU": dict(env=Cue, memory="gru", stop_at=0.95, eval_episodes=100),
+    "blind CartPole": dict(env=CARTPOLE.env, algo="drqn", hide=(1, 3), stop_at=475, steps=500_000),
+    "RepeatPreviousEasy": dict(env="popgym-RepeatPreviousEasy-v0", memory="gru", stop_at=0.9, steps=10**6),
+    "RepeatFirstEasy": dict(env="popgym-RepeatFirstEasy-v0", memory="gru", stop_at=0.9, steps=10**6),
+}  # fmt: skip
+CONTROLS = {
+    "cue, no memory": dict(env=Cue, steps=50_000, eval_every=0),
+    "blind CartPole, no memory": MEMORY_TASKS["blind CartPole"] | dict(memory="none"),
+}
+
+
+def _race(race, seed, **settings):
+    return running.measure(
+        race.env, seed=seed, stop_at=race.goal, eval_every=race.eval_every,
+        eval_episodes=EVAL_EPISODES, **settings,
+    )  # fmt: skip
+
+
+def classics():
+    for env, goal in CLASSICS.items():
+        settings = dict(stop_at=goal, steps=300_000, eval_every=10_000, eval_episodes=100)
+        record.save("classics", env, running.measure(env, 200, seed=FIRST_SEED, **settings))
+
+
+def presets():
+    for algo in ABOUT:
+        record.save("presets", algo, _race(CARTPOLE, FIRST_SEED, algo=algo))
+
+
+def efficient():
+    for seed in seeds(3):
+        record.save("efficient", str(seed), _race(LANDER, seed, algo="efficient", steps=150_000))
+
+
+def quantiles():
+    """At the peer's settings, as near as the two can be."""
+    zoo = dict(
+        algo="qrdqn", atoms=10, hidden=(256, 256), lr=2.3e-3, batch_size=64, steps_per_update=2,
+        target_every=256, epsilon_end=0.04, epsilon_steps=8_000, optimizer_epsilon=0.01 / 64,
+        clip_grad_norm=0, normalize=False, normalize_returns=False, n_step=1,
+        steps=CARTPOLE.most_steps,
+    )  # fmt: skip
+    for seed in seeds(3):
+        record.save("quantiles", str(seed), _race(CARTPOLE, seed, **zoo))
+
+
+def minatar(chosen_seeds=None):
+    for seed in chosen_seeds or seeds(2):
+        for algo in MINATAR_PRESETS:
+            settings = dict(algo=algo, seed=seed, minutes=2, eval_episodes=0)
+            record.save(
+                "minatar", f"{algo}/{seed}", running.measure("MinAtar/Breakout-v1", 100, **settings)
+            )
+
+
+def memory():
+    for name, settings in MEMORY_TASKS.items():
+        for seed in seeds(3):
+            given = {"eval_episodes": EVAL_EPISODES, "seed": seed, **settings}
+            record.save("memory", f"{name}/{seed}", running.measure(test_episodes=100, **given))
+    for name, settings in CONTROLS.items():
+        figure = running.measure(test_episodes=400, seed=FIRST_SEED, **settings)
+        record.save("memory", f"{name}/{FIRST_SEED}", figure)
+
+
+def _distance(policy, episodes, **where):
+    return qcade.evaluate(policy, episodes, running.TEST_SEED, **where).info
+
+
+def mario():
+    level = "SuperMarioBros-1-1-v0"
+    record.save("mario", "random", _distance("random", 16, env=level))
+    for action in range(5):
+        record.save("mario", f"constant:{action}", _distance(f"constant:{action}", 2, env=level))
+    with running.trained(level, memory="lstm", minutes=30, seed=FIRST_SEED, eval_episodes=0) as run:
+        record.save("mario", "lstm", running.figures(run) | _distance(run.agent, 16))

@@ -1,0 +1,58 @@
+"""Runs qcade in a scratch folder, and keeps the figures that every table needs."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+
+import qcade
+
+TEST_SEED = 10_000
+
+
+@contextlib.contextmanager
+def trained(env, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        yield qcade.train(env, out=folder, **settings)
+
+
+def figures(run):
+    names = ("steps", "updates", "seconds", "train_seconds", "score")
+    return {name: getattr(run, name) for name in names} | {"solved": run.stopped_by == "score"}
+
+
+def measure(env, test_episodes=0, **settings):
+    """`test` is the mean of fresh episodes, which no stop rule has selected."""
+    used = time.process_time()
+    with trained(env, **settings) as run:
+        found = figures(run) | {"processor_seconds": time.process_time() - used}
+        if test_episodes:
+            found["test"] = qcade.evaluate(run.agent, test_episodes, TEST_SEED).mean
+        return found
+
+
+def command(*words):
+    """The whole command in a new process: its wall time and its standard output."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-m", "qcade", *map(str, words)],
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    return time.perf_counter() - start, done.stdout
+
+
+def train_command(env, folder, *flags):
+    seconds, output = command("train", env, "--out", folder, "--overwrite", "--json", *flags)
+    result = json.loads(output)
+    del result["run"]
+    return result | {"command_seconds": seconds, "solved": result["stopped_by"] == "score"}
+
+
+def learning_speed(run):
+    """Steps per second from the first row of metrics that follows an update."""
+    first, *_, last = (row for row in run.metrics if row["updates"])
+    return (last["step"] - first["step"]) / (last["train_seconds"] - first["train_seconds"])

@@ -8,12 +8,14 @@ from qcade.config.presets import ABOUT
 # Gymnasium's thresholds. Taxi's is 8, above the optimal policy's mean of 7.9.
 CLASSICS = {"Acrobot-v1": -100, "MountainCar-v0": -110, "FrozenLake-v1": 0.7, "Taxi-v4": 7.5}
 MINATAR_PRESETS = ("dqn", "rainbow", "munchausen", "pqn", "auto")
+# No action there changes what comes next, so a long horizon would only add noise.
+POPGYM = dict(memory="gru", gamma=0.5, stop_at=0.9, steps=10**6)
 MEMORY_TASKS = {
     "cue, LSTM": dict(env=Cue, memory="lstm", stop_at=0.95, eval_episodes=100),
     "cue, GRU": dict(env=Cue, memory="gru", stop_at=0.95, eval_episodes=100),
     "blind CartPole": dict(env=CARTPOLE.env, algo="drqn", hide=(1, 3), stop_at=475, steps=500_000),
-    "RepeatPreviousEasy": dict(env="popgym-RepeatPreviousEasy-v0", memory="gru", stop_at=0.9, steps=10**6),
-    "RepeatFirstEasy": dict(env="popgym-RepeatFirstEasy-v0", memory="gru", stop_at=0.9, steps=10**6),
+    "RepeatPreviousEasy": dict(POPGYM, env="popgym-RepeatPreviousEasy-v0"),
+    "RepeatFirstEasy": dict(POPGYM, env="popgym-RepeatFirstEasy-v0"),
 }  # fmt: skip
 CONTROLS = {
     "cue, no memory": dict(env=Cue, steps=50_000, eval_every=0),
@@ -84,5 +86,8 @@ def mario():
     record.save("mario", "random", _distance("random", 16, env=level))
     for action in range(5):
         record.save("mario", f"constant:{action}", _distance(f"constant:{action}", 2, env=level))
-    with running.trained(level, memory="lstm", minutes=30, seed=FIRST_SEED, eval_episodes=0) as run:
+    goal = 2 * record.load("mario")["figures"]["random"]["distance"]
+    settings = dict(memory="lstm", minutes=30, seed=FIRST_SEED, eval_episodes=0, stop_window=32)
+    # A margin over the goal, since the test is on fresh episodes.
+    with running.trained(level, stop_at=1.1 * goal, **settings) as run:
         record.save("mario", "lstm", running.figures(run) | _distance(run.agent, 16))

@@ -155,3 +155,9 @@ def test_epsilon():
 def test_the_reference_page_is_current():
     page = Path(__file__).parents[2] / "docs/settings.md"
     assert page.read_text() == reference.page(), "run make docs"
+
+
+def test_choices_give_way_to_the_users():
+    assert settings_for(VECTOR, replay_size=60).num_envs == 3
+    assert settings_for(ATARI, algo="rainbow", noisy=False).epsilon_start == 1
+    assert settings_for(VECTOR, epsilon_start=0.0).epsilon_end == 0

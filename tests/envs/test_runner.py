@@ -1,5 +1,7 @@
 import contextlib
+import importlib.util
 import os
+import sys
 
 import gymnasium
 import numpy as np
@@ -144,3 +146,12 @@ def test_flicker_and_hide():
 def test_a_blank_category_is_not_a_real_one():
     env = Source.of("FrozenLake-v1").configured(Settings(flicker=1.0)).make()
     assert (env.reset(seed=0)[0], env.observation_space.n) == (16, 17)
+
+
+def test_a_class_from_a_module_loaded_by_path_reaches_a_worker(tmp_path, monkeypatch):
+    found = importlib.util.spec_from_file_location("nowhere_on_the_path", toys.FILE)
+    module = importlib.util.module_from_spec(found)
+    monkeypatch.setitem(sys.modules, found.name, module)
+    found.loader.exec_module(module)
+    with running(module.Counter, workers=1, log_info=("pid",)) as runner:
+        assert play(runner, 6)[1][0].info["pid"] != os.getpid()

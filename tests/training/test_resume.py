@@ -9,7 +9,9 @@ import pytest
 
 import qcade
 from qcade.config.presets import ABOUT
+from qcade.evaluation import Evaluator
 from qcade.runs import checkpoint
+from qcade.training.trainer import Trainer
 from tests import toys
 from tests.builders import QUICK, as_flags, contents, results, rows
 
@@ -39,7 +41,7 @@ def test_every_preset(algo):
     ("env", "given"),
     [
         ("LunarLander-v3", {"eval_max_steps": 20, "memory": "gru", "next_value": "clipped"}),
-        (toys.Masked, {"prioritized": True, "lr_steps": 300}),
+        (toys.Masked, {"prioritized": True, "lr_steps": 300, "epsilon_hold": 9}),
         (toys.Walk, {"algo": "drqn", "window_start": "episode", "window": 6}),
         pytest.param(
             "ALE/Breakout-v5", {"num_envs": 2, "eval_episodes": 0}, marks=pytest.mark.slow
@@ -229,3 +231,18 @@ def test_a_second_process_is_turned_away():
 
     qcade.train("CartPole-v1", out="run", on_metrics=intrude, **QUICK)
     assert len(rows("run", "metrics.jsonl")) == 4
+
+
+def test_a_signal_before_the_first_step_or_during_an_evaluation(monkeypatch):
+    straight = results(qcade.train("CartPole-v1", **QUICK).path)
+    for owner, method in ((Trainer, "_snapshot"), (Evaluator, "agent")):
+        real = getattr(owner, method)
+
+        def interrupted(*args, real=real):
+            signal.raise_signal(signal.SIGTERM)
+            return real(*args)
+
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+            patch.setattr(owner, method, interrupted)
+            qcade.train("CartPole-v1", out=method, **QUICK)
+        assert results(qcade.resume(method).path) == straight

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import qcade
-from qcade.acting import epsilon_greedy
+from qcade.acting import HeldExploration, epsilon_greedy
 from qcade.config.presets import ABOUT
 from qcade.nets.torsos import Torso
 from qcade.scores import confidence_interval
@@ -220,3 +220,12 @@ def test_cuda_captured_equals_eager_resumes_exactly_and_moves(algo, caplog):
     qcade.train("CartPole-v1", out="stopped", on_metrics=lambda row: row["step"] < 500, **settings)
     assert results(qcade.resume("stopped").path) == results(captured.path)
     assert qcade.resume("stopped", device="cpu", steps=1200).updates > captured.updates
+
+
+def test_held_exploration_comes_in_runs_and_keeps_epsilons_share():
+    explore = HeldExploration({"age": np.ones(500)}, longest=10)
+    q, generator = np.tile(np.eye(1000)[0], (500, 1)), np.random.default_rng(0)
+    actions = np.array([explore(q, None, 0.3, generator) for _ in range(100)])[20:]
+    assert (actions > 0).mean() == pytest.approx(0.3, abs=0.02)
+    repeats = ((actions[1:] == actions[:-1]) & (actions[1:] > 0)).sum() / (actions[1:] > 0).sum()
+    assert repeats == pytest.approx(1 - 1 / 2.929, abs=0.02)  # 1 + 1/2 + ... + 1/10 steps a run

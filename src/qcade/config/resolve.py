@@ -115,6 +115,9 @@ def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
         follow["select_exponent"] = 0.0
     if chosen.on_policy and not base.on_policy:
         follow |= dict(prioritized=False, select_exponent=0.0)
+    if base.noisy and not chosen.noisy and not base.epsilon_start:
+        base = replace(base, epsilon_start=1.0, epsilon_end=0.01)  # something must explore
+        follow |= dict(epsilon_start=1.0, epsilon_end=0.01)
     if "epsilon_start" in given:
         follow["epsilon_end"] = min(base.epsilon_end, chosen.epsilon_start)
     else:
@@ -141,6 +144,9 @@ def resolve(given: Choices, spec: Spec, cores: int) -> Settings:
     if given.keys() & {"episodes", "minutes"}:
         preset["steps"] = None
     settings = Settings(**overlay(preset, given))
+    if algo == "auto" and "replay_size" in given and "num_envs" not in given:
+        room = settings.replay_size * settings.num_envs // settings.least_replay
+        settings = replace(settings, num_envs=max(1, min(settings.num_envs, room)))
     last: Choices = {"threads": _threads(settings, spec, cores)}
     if settings.on_policy:
         rollout = settings.num_envs * settings.window

@@ -3,13 +3,11 @@
 import itertools
 from typing import Any
 
-import cloudpickle
-
 from qcade.envs.batched import BatchedGroup, can_batch
 from qcade.envs.group import Group, Plan, Report
 from qcade.envs.source import Env
-from qcade.envs.workers import Worker, WorkerLost
-from qcade.errors import RunError
+from qcade.envs.workers import Worker, WorkerLost, packed
+from qcade.errors import RunError, notes
 from qcade.machine import usable_cores
 from qcade.state import Array, State
 
@@ -20,7 +18,7 @@ def can_travel(plan: Plan) -> bool:
     if plan.source.is_instance:
         return False
     try:
-        cloudpickle.dumps(plan)
+        packed(plan)
     except Exception:
         return False
     return True
@@ -46,6 +44,8 @@ class Pool:
         count = len(rows)
         batch = batch and can_batch(plan)
         if not batch and not (workers and can_travel(plan)):
+            if workers and not plan.source.is_instance:
+                notes.warning("The environment cannot be sent to a worker, so it stays here.")
             self.local = Group(plan, range(count), rows, first)
             return
         if first is not None:

@@ -166,6 +166,8 @@ class Runner:
         }
 
     def load_state_dict(self, state: State) -> None:
+        if (state["numbers"] < 0).all():
+            return  # saved before its first reset
         rows = state["rows"].view(self.rows.dtype)
         self.numbers[:], self.returns[:] = state["numbers"], state["returns"]
         self.clipped[:] = state["clipped"]

@@ -30,13 +30,27 @@ class WorkerLost(Exception):
     """The process died, or was killed for hanging."""
 
 
+def packed(plan: Plan) -> bytes:
+    """A user's module goes whole where a worker could not import it, as when loaded by path."""
+    source = plan.source
+    maker = source.maker or (source.registration and source.registration.entry_point)
+    module = sys.modules.get(getattr(maker, "__module__", ""))
+    with contextlib.ExitStack() as undo:
+        if module and module.__name__ != "__main__":
+            package = module.__name__.partition(".")[0]
+            if not any(finder.find_spec(package, None) for finder in sys.meta_path):
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(plan))
+
+
 class Worker:
     def __init__(self, plan: Plan, slots: range, rows: Array) -> None:
         self.slots = slots
         self.bytes = rows.view(np.uint8)
         self.building = True
         self.killed = False
-        message = cloudpickle.dumps((plan, slots))
+        message = packed(plan) + pickle.dumps(slots)
         self.process = subprocess.Popen(
             [sys.executable, "-c", _START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
@@ -119,7 +133,7 @@ def serve() -> None:
         answers.flush()
 
     with contextlib.suppress(EOFError, BrokenPipeError), answers:
-        plan, slots = pickle.load(requests)
+        plan, slots = pickle.load(requests), pickle.load(requests)
         rows = plan.spec.blank_rows(len(slots))
         try:
             group = Group(plan, slots, rows)

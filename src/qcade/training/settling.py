@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from qcade import devices, machine
+from qcade import devices, machine, user_code
 from qcade.config.checks import check
 from qcade.config.resolve import resolve
 from qcade.config.settings import ADJUSTABLE, STOP_RULES, Settings
@@ -42,8 +42,10 @@ def new_settings(request: Request, given: dict[str, Any], spec: Spec) -> Setting
 
 
 def _same(name: str, stored: Any, given: Any) -> bool:
-    if name in ("env", "torso") and ":" in stored and ":" in given:
-        return True  # the user's code may have moved
+    if name in ("env", "torso") and ":" in stored + given:
+        # The user's code may have moved, or be handed over as an object.
+        unnamed = any(each.startswith(user_code.UNSAVED) for each in (stored, given))
+        return unnamed or bool(stored.rpartition(":")[2] == given.rpartition(":")[2])
     return bool(stored == (merged(stored, given) if isinstance(stored, dict) else given))
 
 

@@ -73,7 +73,7 @@ def _towers(network: QNetwork) -> set[str]:
     ):
         if run is not None:
             model = Model.read(find_weights(Path(run)))
-            name = game if game in model.spec.parts[1:] or model.spec.parts[1:] else "obs"
+            name = game if len(model.spec.parts) > 1 else "obs"
             for index, member in enumerate(network.each):
                 weights = _under(_member_weights(model, index), f"torsos.{name}.")
                 _load(member.torsos[game], weights, f"torsos.{game}.", model, network)

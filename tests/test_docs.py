@@ -1,0 +1,32 @@
+"""The docs' quick examples run. Blocks marked `text` or `py` are slow, or are fragments."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["docs/getting-started.md", "docs/your-environment.md"])
+def test_examples(cli, page):
+    Path("examples").symlink_to(ROOT / "examples")
+    commands = "".join(blocks(page, "sh")).splitlines()
+    assert commands
+    assert [cli(*shlex.split(command)[1:])[0] for command in commands] == [0] * len(commands)
+    for code in blocks(page, "python"):
+        exec(code, {})
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

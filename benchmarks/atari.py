@@ -58,13 +58,12 @@ def _per_game(policy, episodes, **where):
 
 
 def pair_baselines():
-    for policy in (
-        "random",
-        *(f"constant:{name}" for name in qcade.make(PAIR).unwrapped.positions),
-    ):
-        record.save(
-            "pair_baselines", policy, _per_game(policy, 50 if policy == "random" else 16, env=PAIR)
-        )
+    """Each game's best constant action is picked on 8 episodes, and then scored on 50."""
+    record.save("pair_baselines", "random", _per_game("random", 50, env=PAIR))
+    policies = [f"constant:{name}" for name in qcade.make(PAIR).unwrapped.positions]
+    screened = {policy: _per_game(policy, 8, env=PAIR) for policy in policies}
+    for best in {max(policies, key=lambda each: screened[each][game]) for game in PAIR.split("+")}:
+        record.save("pair_baselines", best, _per_game(best, 50, env=PAIR))
 
 
 def pair():

@@ -161,3 +161,12 @@ def test_choices_give_way_to_the_users():
     assert settings_for(VECTOR, replay_size=60).num_envs == 3
     assert settings_for(ATARI, algo="rainbow", noisy=False).epsilon_start == 1
     assert settings_for(VECTOR, epsilon_start=0.0).epsilon_end == 0
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("examples/*.toml")), ids=lambda path: path.name
+)
+def test_every_example_resolves_to_what_it_says(path):
+    given = read_file_settings(read_toml(path), path)
+    chosen = vars(settings_for(VECTOR if "CartPole" in given["env"] else ATARI, **given))
+    assert {name: chosen[name] for name in given} == given

@@ -69,6 +69,10 @@ def test_lambda_returns_end_with_the_episode_and_never_train_its_last_row():
     assert found.errors.flatten().tolist()[:2] == [11.5 - 2, 22 - 10]
 
 
+def test_n_step_returns_for_every_row_of_a_window():
+    assert targets(n_step=2, window=2) == [1 + 1 + 40 / 4, 2 + 99 / 2 + 99 / 4]
+
+
 def test_a_cut_trace_ignores_what_followed_a_worse_action():
     assert targets(td_lambda=0.5, window=3, cut_traces=True)[:2] == [
         1 + 20 / 2,

@@ -29,7 +29,13 @@ def values_along(agent, *observations):
     return np.array(found)
 
 
-@pytest.mark.parametrize("algo", ABOUT)
+@pytest.mark.parametrize(
+    "algo",
+    [
+        pytest.param(algo, marks=[] if algo in ("auto", "dqn") else pytest.mark.slow)
+        for algo in ABOUT
+    ],
+)
 def test_every_preset_finds_the_true_values(algo):
     # Each of these knowingly trades truth for speed, so is set to its exact form.
     exact = {} if algo == "auto" else {"n_step": 1, "loss": "squared", "importance_exponent": 1}
@@ -69,7 +75,12 @@ def test_only_a_memory_recalls_a_cue(memory):
 AXES = {
     "head": ["scalar", "categorical", "quantile", "implicit"],
     "next_value": ["max", "double", "clipped", "soft"],
-    "memory": [{}, {"memory": "gru"}, {"memory": "lstm", "window_start": "episode"}],
+    "memory": [
+        {},
+        {"memory": "gru"},
+        {"memory": "lstm"},
+        {"memory": "gru", "window_start": "episode"},
+    ],
     "return": [{"n_step": 1}, {"n_step": 3}, {"td_lambda": 0.7}],
     "windows": [{}, {"prioritized": True}, {"on_policy": True}],
     "optimizer": ["adam", "rmsprop", "radam"],
@@ -118,7 +129,8 @@ def test_the_covering_set_lacks_only_the_refused_pairs():
     ]
     every = {(a, b) for a, b in itertools.combinations(choices, 2) if a[0] != b[0]}
     lambda_with_distributions = {((0, head), (3, 2)) for head in (1, 2, 3)}
-    assert every - COVERED == lambda_with_distributions | {((1, 2), (4, 2))}  # and clipped PQN
+    clipped_pqn, whole_episodes_in_pqn = ((1, 2), (4, 2)), ((2, 3), (4, 2))
+    assert every - COVERED == lambda_with_distributions | {clipped_pqn, whole_episodes_in_pqn}
 
 
 @pytest.mark.slow

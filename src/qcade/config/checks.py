@@ -18,8 +18,6 @@ def _learning(settings: Settings) -> Iterator[str]:
         yield "pqn (on_policy) has no replay to prioritize. Leave out prioritized."
     if settings.on_policy and settings.members > 1:
         yield "pqn (on_policy) has one network, and clipped needs two. Choose another next_value."
-    if settings.on_policy and not settings.recurrent and settings.n_step > 1:
-        yield "pqn (on_policy) without memory takes td_lambda, not n_step. Leave out n_step."
     if settings.select_exponent and (settings.recurrent or not settings.td_lambda):
         yield "select_exponent needs td_lambda and no memory. Set it to 0."
     if settings.epsilon_end > settings.epsilon_start:
@@ -41,11 +39,9 @@ def _network(settings: Settings) -> Iterator[str]:
 
 
 def _windows(settings: Settings) -> Iterator[str]:
-    if not settings.recurrent:
-        if settings.burn_in or settings.feedback or settings.window_start != "zero":
-            yield "burn_in, feedback and window_start need a memory. Add --memory lstm or gru."
-        if settings.window > 1 and settings.n_step > 1:
-            yield "Without memory an n-step window trains one row. Leave out window."
+    for_memory = settings.burn_in or settings.feedback or settings.window_start != "zero"
+    if for_memory and not settings.recurrent:
+        yield "burn_in, feedback and window_start need a memory. Add --memory lstm or gru."
     if settings.burn_in > settings.window:
         yield (
             f"burn_in ({settings.burn_in}) is longer than the window ({settings.window}). "

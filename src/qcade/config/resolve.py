@@ -83,46 +83,58 @@ def _named(algo: str, spec: Spec) -> Choices:
     return overlay(overlay(small, preset.rule), preset.small)
 
 
-def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
-    """The preset's choices that must follow the user's, for the two to work together."""
-    base = Settings(**preset)
-    chosen = Settings(**overlay(preset, given))
-    arcade = spec.family != "other"
-    follow: Choices = {
-        "atoms": (_ATOMS if arcade else _SMALL_ATOMS)[chosen.head],
-        "head_layers": min(chosen.head_layers, len(chosen.hidden)),
-    }
-    if not arcade:
-        follow["soft_temperature"] = 0.003
+def _windows_follow(base: Settings, chosen: Settings, given: Choices, spec: Spec) -> Choices:
+    follow: Choices = {}
     if chosen.recurrent and not base.recurrent:
+        # A window's rows are alike, so a small task gets larger and rarer batches of them.
+        larger = 1 if chosen.on_policy or spec.family != "other" else 4
         window = given.get("window", base.window if chosen.on_policy else 32)
-        windows = max(4, (1 if chosen.on_policy or arcade else 4) * base.batch_size // window)
-        follow |= dict(window=window, batch_size=windows, block_updates=1, block_windows=0)
-        follow["window_start"] = "stored"
-        if not spec.images:
-            follow |= dict(hidden=(64,), memory_size=64)
-        if not chosen.on_policy and not arcade:
-            follow["steps_per_update"] = 4 * base.steps_per_update
-    elif not chosen.recurrent and not chosen.td_lambda and not chosen.on_policy:
-        follow |= dict(window=1, block_windows=0)
-    elif not chosen.recurrent and base.window == 1:
-        follow["window"] = 8
-    if not chosen.recurrent:
-        follow |= dict(burn_in=0, feedback=False, window_start="zero")
+        follow = dict(window=window, window_start="stored", block_updates=1, block_windows=0)
+        follow["batch_size"] = max(4, larger * base.batch_size // window)
+        follow["steps_per_update"] = larger * base.steps_per_update
+    elif not chosen.recurrent:
+        follow = dict(burn_in=0, feedback=False, window_start="zero")
+        if not chosen.td_lambda and not chosen.on_policy:
+            follow |= dict(window=1, block_windows=0)
+        elif base.window == 1:
+            follow["window"] = 8
     if chosen.window_start == "episode":
         follow |= dict(burn_in=0, window=min(spec.episode_limit or 200, 200))
-    if chosen.recurrent or not chosen.td_lambda:
+    if chosen.recurrent or chosen.on_policy or not chosen.td_lambda:
         follow["select_exponent"] = 0.0
-    if chosen.on_policy and not base.on_policy:
-        follow |= dict(prioritized=False, select_exponent=0.0)
-    if base.noisy and not chosen.noisy and not base.epsilon_start:
-        base = replace(base, epsilon_start=1.0, epsilon_end=0.01)  # something must explore
-        follow |= dict(epsilon_start=1.0, epsilon_end=0.01)
-    if "epsilon_start" in given:
-        follow["epsilon_end"] = min(base.epsilon_end, chosen.epsilon_start)
-    else:
-        follow["epsilon_start"] = max(base.epsilon_start, chosen.epsilon_end)
+    if chosen.on_policy:
+        follow["prioritized"] = False
     return follow
+
+
+def _network_follows(base: Settings, chosen: Settings, given: Choices, spec: Spec) -> Choices:
+    follow: Choices = {"atoms": _ATOMS[chosen.head], "hidden": base.hidden}
+    if spec.family == "other":
+        follow |= dict(atoms=_SMALL_ATOMS[chosen.head], soft_temperature=0.003)
+    if chosen.recurrent and not base.recurrent and not spec.images:
+        follow |= dict(hidden=(64,), memory_size=64)
+    # A head needs learned features below it: from convolutions, a memory, or a dense layer.
+    below = 0 if spec.images or chosen.recurrent else 1
+    layers = len(given.get("hidden", follow["hidden"]))
+    return follow | {"head_layers": min(base.head_layers, max(0, layers - below))}
+
+
+def _exploration_follows(base: Settings, chosen: Settings, given: Choices) -> Choices:
+    start, end = base.epsilon_start, base.epsilon_end
+    if not start and not chosen.noisy:
+        start, end = 1.0, 0.01  # something must explore
+    end = min(end, given.get("epsilon_start", 1.0))
+    return {"epsilon_start": max(start, given.get("epsilon_end", 0.0)), "epsilon_end": end}
+
+
+def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
+    """The preset's choices that must follow the user's, for the two to work together."""
+    base, chosen = Settings(**preset), Settings(**overlay(preset, given))
+    return (
+        _windows_follow(base, chosen, given, spec)
+        | _network_follows(base, chosen, given, spec)
+        | _exploration_follows(base, chosen, given)
+    )
 
 
 def _threads(settings: Settings, spec: Spec, cores: int) -> int:

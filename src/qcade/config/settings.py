@@ -134,7 +134,7 @@ class Settings:
     priority_exponent: float = setting(0.6, "priority is error to this power", 0, 2)
     importance_exponent: float = setting(0.4, "1 undoes the priorities' bias in full", 0, 1)
     importance_steps: int = setting(0, "steps over which that rises to 1; 0 keeps it constant")
-    window: int = setting(1, "rows trained per window, with memory or lambda returns", 1, 10_000)
+    window: int = setting(1, "rows trained in each window", 1, 10_000)
     burn_in: int = setting(0, "rows before them that only warm the memory", 0, 10_000)
     window_start: Literal["zero", "stored", "episode"] = setting(
         "zero", "memory starts a window at zero, from the state stored when acting, or at an "

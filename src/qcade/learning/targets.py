@@ -28,8 +28,9 @@ class Block:
 class Targets:
     def __init__(self, online: QNetwork, target: QNetwork, ring: Ring, settings: Settings) -> None:
         self.online, self.target, self.ring, self.settings = online, target, ring, settings
-        # An n-step window without memory needs only its first row and the one it bootstraps from.
-        self.sparse = settings.n_step > 1 and not settings.recurrent
+        self.every_row = settings.recurrent or settings.td_lambda > 0 or settings.window > 1
+        # Otherwise a window needs only its first row and the one that it bootstraps from.
+        self.sparse = settings.n_step > 1 and not self.every_row
         self.flags = ["prev_action", "reward", "last", "terminal"]
         self.flags += ["life_lost"] * bool(settings.life_terminal or settings.life_penalty)
         self.extras = online.input_names() + ["mask"] * online.spec.masked
@@ -57,7 +58,7 @@ class Targets:
         state = ring.states(windows.starts, windows.envs).to(device) if ring.stride else None
 
         # The first row's value is needed only for its error or its Munchausen bonus.
-        first_row = settings.recurrent or settings.td_lambda > 0 or settings.next_value == "soft"
+        first_row = self.every_row or settings.next_value == "soft"
         valued = inputs if first_row else {name: x[1:] for name, x in inputs.items()}
         mask = mask if first_row or mask is None else mask[1:]
         values, q, measures = self._state_values(valued, state, mask, fractions)
@@ -80,7 +81,7 @@ class Targets:
                 returns.append(later._replace(values=total))
 
         errors = None
-        if settings.td_lambda:
+        if self.every_row and not settings.recurrent:
             taken = q[:length].gather(-1, actions.unsqueeze(-1)).squeeze(-1)
             errors = (returns[0].mean() - taken).abs()
         weights = self._weights(flags["last"][:length], windows)

@@ -1,0 +1,36 @@
+"""python -m benchmarks [NAME ...] measures, then rewrites the tables in docs/performance.md."""
+
+import importlib
+import sys
+
+from benchmarks import tables
+
+# Each is a module's function. Together they take about four hours on 2 cores.
+BENCHMARKS = {
+    "peer": "stable_baselines.main",
+    "races": "races.main",
+    "speed": "atari.speed",
+    "pong": "atari.pong",
+    "breakout": "atari.breakout",
+    "pair-baselines": "atari.pair_baselines",
+    "pair": "atari.pair",
+    "checkpoints": "replay.checkpoints",
+    "priorities": "replay.priorities",
+    "classics": "learning.classics",
+    "presets": "learning.presets",
+    "efficient": "learning.efficient",
+    "quantiles": "learning.quantiles",
+    "minatar": "learning.minatar",
+    "memory": "learning.memory",
+    "mario": "learning.mario",
+    "tables": "tables.main",
+}
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}")
+    for name in names:
+        module, function = BENCHMARKS[name].split(".")
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)()
+    tables.main()

@@ -13,7 +13,7 @@ TEST_SEED = 10_000
 
 
 @contextlib.contextmanager
-def trained(env, **settings):
+def trained(env=None, **settings):
     with tempfile.TemporaryDirectory() as folder:
         yield qcade.train(env, out=folder, **settings)
 

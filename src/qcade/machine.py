@@ -33,6 +33,9 @@ def usable_cores() -> int:
 def memory_bytes() -> int:
     """Installed, not free, memory: settings must not depend on what else is running."""
     limits = [limit for (limit,) in _limits("memory.max", "memory/memory.limit_in_bytes")]
+    if hasattr(psutil, "RLIMIT_AS"):  # ulimit -v, as clusters set it
+        allowed, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
+        limits += [allowed - 2**31] * (allowed > 0)  # PyTorch maps about 2 GB
     return int(min([psutil.virtual_memory().total, *limits]))
 
 

@@ -62,7 +62,8 @@ def test_baselines(cli):
 def test_an_environments_prints_stay_out_of_the_result(cli):
     Path("loud.py").write_text(
         "import os, gymnasium\n"
-        "def game():\n    print('hello'); os.write(1, b'hi'); return gymnasium.make('CartPole-v1')\n"
+        "def game():\n"
+        "    print('hello'); os.write(1, b'hi'); return gymnasium.make('CartPole-v1')\n"
     )
     status, output, messages = cli("train", "loud.py:game", *FLAGS, "--json")
     assert (status, json.loads(output)["stopped_by"]) == (0, "steps")
@@ -152,3 +153,10 @@ def test_a_terminal_gets_a_live_bar():
     os.close(ours)
     assert process.returncode == 0
     assert "━" in shown.decode(errors="ignore")
+
+
+@pytest.mark.parametrize(("more", "applies"), [([], True), (["--flicker", "0.1"], False)])
+def test_a_recipe_for_the_environment_applies_and_is_announced(cli, more, applies):
+    messages = cli("train", "MountainCar-v0", *FLAGS, "--eval-episodes=0", "--out=run", *more)[2]
+    assert ("recipe for MountainCar-v0" in messages) == applies
+    assert ("epsilon_hold = 100" in Path("run/config.toml").read_text()) == applies

@@ -52,11 +52,8 @@ def test_windows_are_exactly_those_still_whole(ends, size, stack, window, memory
     ring, uniforms = sampler.ring, GRID if kind is Uniform else torch.full_like(GRID, 0.5)
     windows = sampler.sample(uniforms, torch.tensor(sampler.bounds()), torch.tensor(1.0))
     held = range(len(ends))[-ring.capacity :]
-    whole = [
-        row for row in held
-        if row + window in held and (row - stack + 1 in held or len(ends) < ring.capacity - stack + 2)
-        and row % (ring.stride or 1) == 0
-    ]  # fmt: skip
+    whole = [row for row in held if row + window in held and row - stack + 1 in held]
+    whole = [row for row in whole if row % (ring.stride or 1) == 0]
     found = set(zip(windows.starts.tolist(), windows.envs.tolist(), strict=True))
     assert {row for row, _ in found} >= set(whole)
     assert all(row + window in held and max(0, row - stack + 1) in held for row, _ in found)

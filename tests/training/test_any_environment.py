@@ -173,8 +173,15 @@ def test_overshooting_a_box_is_said_once(caplog):
 
 def test_divergence_keeps_the_last_good_checkpoint():
     with pytest.raises(qcade.RunError, match=r"diverged by step \d+: the loss is (nan|inf)"):
-        qcade.train("CartPole-v1", out="run", algo="dqn", lr=1e12, loss="squared", checkpoint_every=50,
-                    **QUICK | {"hidden": [16, 16, 16]})  # fmt: skip
+        qcade.train(
+            "CartPole-v1",
+            out="run",
+            algo="dqn",
+            lr=1e12,
+            loss="squared",
+            checkpoint_every=50,
+            **QUICK | {"hidden": [16, 16, 16]},
+        )
     assert np.isfinite(qcade.load("run").q_values(np.zeros(4))).all()
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import qcade
 from qcade.config.presets import ABOUT
+from qcade.envs.source import Source
 from qcade.evaluation import Evaluator
 from qcade.runs import checkpoint
 from qcade.training.trainer import Trainer
@@ -246,3 +247,13 @@ def test_a_signal_before_the_first_step_or_during_an_evaluation(monkeypatch):
             patch.setattr(owner, method, interrupted)
             qcade.train("CartPole-v1", out=method, **QUICK)
         assert results(qcade.resume(method).path) == straight
+
+
+def test_a_separate_evaluation_environment_is_remembered(monkeypatch):
+    qcade.train("CartPole-v1", eval_env="CartPole-v0", out="run", eval_max_steps=3, **QUICK)
+    built, real = [], Source.make
+    monkeypatch.setattr(
+        Source, "make", lambda self, *args: built.append(self.name.text) or real(self, *args)
+    )
+    qcade.resume("run", steps=500)
+    assert built[-1] == "CartPole-v0"

@@ -154,8 +154,13 @@ def test_a_frozen_torso_stays_identical_under_a_new_head_and_has_no_backward_pas
 
     monkeypatch.setattr(Torso, "forward", spy)
     three = toys.spaces.Discrete(3)
-    second = qcade.train(lambda: toys.Sampled(actions=three), max_episode_steps=9, init_from=first.path,
-                         freeze="torso", **QUICK)  # fmt: skip
+    second = qcade.train(
+        lambda: toys.Sampled(actions=three),
+        max_episode_steps=9,
+        init_from=first.path,
+        freeze="torso",
+        **QUICK,
+    )
     assert second.updates > 0
     assert tracked
     assert not any(tracked)

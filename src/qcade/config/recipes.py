@@ -47,5 +47,7 @@ TUNED: dict[str, Choices] = {
         num_envs=32, hidden=(64, 64), steps_per_update=32.0, block_updates=4, lr=3e-3, n_step=16,
         cut_traces=False, target_tau=0.3, epsilon_end=0.2, epsilon_steps=10_000, eval_every=2_500,
     ),
-    "MountainCar-v0": dict(hidden=(64, 64), batch_size=128, lr=2e-3, cut_traces=False, epsilon_hold=100),
+    "MountainCar-v0": dict(
+        hidden=(64, 64), batch_size=128, lr=2e-3, cut_traces=False, epsilon_hold=100
+    ),
 }  # fmt: skip

@@ -63,7 +63,8 @@ def _auto(given: Choices, spec: Spec, device: str) -> Choices:
         by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
         recipe = {"torso": _torso(spec), **by_torso[_torso(spec)]}
     tuned = recipes.TUNED.get(given.get("env", ""), {})
-    if tuned and not given.keys() & {"env_args", "hide", "flicker", "memory"}:
+    altered = any(map(given.get, ("env_args", "hide", "flicker")))
+    if tuned and not altered and given.get("memory", "none") == "none":
         if not tuned.keys() <= given.keys():
             notes.info(f"auto uses its recipe for {given['env']}.")
         recipe = overlay(recipe, tuned)

@@ -45,14 +45,15 @@ def damaged(path: Path, how: str) -> UsageError:
 class Checkpoints:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.path = folder.checkpoint / "manifest.json"
+        self.path = folder.manifest
         self.manifest = Manifest()
 
     def begin(self) -> None:
-        """An empty manifest tells a run killed early from one whose checkpoint was deleted."""
+        """Start from nothing. The empty manifest tells an early kill from a deleted checkpoint."""
         with writing(self.path):
             self.folder.checkpoint.mkdir(exist_ok=True)
         self._commit(Manifest())
+        self.folder.clear()
 
     def read(self) -> Manifest:
         if not self.path.exists():

@@ -67,6 +67,10 @@ class Folder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoint"
 
+    @property
+    def manifest(self) -> Path:
+        return self.checkpoint / "manifest.json"
+
     def snapshot(self, step: int) -> Path:
         return self.path / "snapshots" / f"{step}.safetensors"
 
@@ -120,11 +124,10 @@ class Folder:
             )
 
     def clear(self) -> None:
-        """Removes a run's own files. config.toml stays until it is replaced, to mark the folder."""
-        last = self.checkpoint / "manifest.json"
+        """Removes a run's own files, but for the two that mark the folder and are then replaced."""
         with writing(self.path):
-            for file in sorted(self.own_files(), key=lambda file: file != last):
-                if file != self.config:
+            for file in self.own_files():
+                if file not in (self.config, self.manifest):
                     file.unlink()
 
     @contextlib.contextmanager

@@ -77,7 +77,6 @@ class _Launcher:
         folder = Folder(request.out) if request.out else Folder.new(settings.env, settings.algo)
         self.stack.enter_context(folder.locked())
         folder.check_free(request.overwrite)  # again, now that no other process can interfere
-        folder.clear()
         folder.write_settings(settings)
         checkpoints = Checkpoints(folder)
         checkpoints.begin()
@@ -95,6 +94,13 @@ class _Launcher:
         for name in {"env", "torso"} - request.given.keys():
             user_code.require_trust(getattr(settings, name), request.trust)
         source = request.source or Source.of(settings.env)
+        if (other := manifest.about.get("eval_env")) and request.eval_source is None:
+            if other.startswith(user_code.UNSAVED):
+                raise UsageError(
+                    "This run evaluates on a Python object. Give it again, as eval_env=."
+                )
+            user_code.require_trust(other, request.trust)
+            self.request = replace(request, eval_source=Source.of(other))
         spec = self._describe(source.configured(settings))
         settling.check_resumable(settings, spec, manifest)
         self._check_disk(spec, settings, folder)
@@ -102,7 +108,6 @@ class _Launcher:
         network, loaded = self._network(spec, settings, fresh=manifest.state is None)
         engine = self._engine(network, source, loaded)
         if manifest.state is None:
-            folder.clear()
             checkpoints.begin()
         else:
             _warn_of_changes(manifest.about, _about(settings, spec))
@@ -186,6 +191,8 @@ class _Launcher:
         self, engine: Engine, checkpoints: Checkpoints, eval_source: Source | None
     ) -> Trainer:
         about = _about(engine.settings, engine.spec)
+        if self.request.eval_source:
+            about["eval_env"] = self.request.eval_source.name.text
         self.stack.enter_context(self.signals)
         trainer = Trainer(engine, checkpoints, eval_source, about, self.signals, self.started)
         self.stack.callback(trainer.close)

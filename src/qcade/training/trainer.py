@@ -7,12 +7,13 @@ from dataclasses import asdict, dataclass
 
 from qcade.envs.runner import Tick
 from qcade.envs.source import Source
-from qcade.errors import RunError, notes
+from qcade.errors import RunError, UsageError, notes
 from qcade.evaluation import Evaluator, Interrupted
 from qcade.runs.checkpoint import Checkpoints
 from qcade.runs.files import writing
 from qcade.runs.logs import Log, Row
 from qcade.runs.model import save_model
+from qcade.scores import Evaluation
 from qcade.state import State, derived_seed
 from qcade.training.engine import Engine
 from qcade.training.signals import StopSignals
@@ -146,29 +147,33 @@ class Trainer:
         self.tally.restarts += 1
         notes.warning(f"{message}\nRestart {self.tally.restarts} of {self.settings.env_restarts}.")
 
-    def _evaluate(self) -> Row:
+    def _play_evaluation(self) -> Evaluation:
         assert self.eval_source is not None
-        settings, tally, network = self.settings, self.tally, self.engine.learner.acting
-        if self.evaluator is None:
-            episodes, spec = settings.eval_episodes, self.engine.spec
-            self.evaluator = Evaluator(
-                self.eval_source, settings, episodes, spec, settings.num_envs
-            )
-        seed = derived_seed(settings.seed, "evaluation at", tally.steps)
+        settings, network = self.settings, self.engine.learner.acting
+        seed = derived_seed(settings.seed, "evaluation at", self.tally.steps)
         while True:
-            player = self.evaluator.agent(network, settings.eval_epsilon, seed)
             try:
-                result = self.evaluator.run(player, seed, lambda: self.signals.received)
-                break
-            except RunError as error:
-                self._restart_or_fail(f"After step {tally.steps:,}: {error}")
+                self.evaluator = self.evaluator or Evaluator(
+                    self.eval_source,
+                    settings,
+                    settings.eval_episodes,
+                    self.engine.spec,
+                    settings.num_envs,
+                )
+                player = self.evaluator.agent(network, settings.eval_epsilon, seed)
+                return self.evaluator.run(player, seed, lambda: self.signals.received)
+            except (RunError, UsageError) as error:
+                self._restart_or_fail(f"After step {self.tally.steps:,}: {error}")
+
+    def _evaluate(self) -> Row:
+        tally, network, result = self.tally, self.engine.learner.acting, self._play_evaluation()
         if tally.best is None or result.mean >= tally.best:
             save_model(self.folder.best, network, tally.steps)
             tally.best = result.mean
         tally.score, tally.fired["eval"] = result.mean, tally.steps
         row: Row = {"eval_mean": result.mean, "eval_std": result.std, "eval_capped": result.capped}
         if result.capped:
-            cut = f"{result.capped} evaluation episodes were cut at {self.evaluator.cap:,} steps."
+            cut = f"{result.capped} evaluation episodes were cut at {max(result.lengths):,} steps."
             self.engine.runner.say_once("cap", f"{cut} --eval-max-steps moves that cap.")
         if result.clipped_mean is not None:
             row["eval_clipped_mean"] = result.clipped_mean

@@ -62,7 +62,7 @@ def test_two_screens(towers, first_convolutions, trunk):
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
 def test_the_memory_is_pytorchs_cell(kind):
-    memory = Memory(3, 2, Settings(memory=kind, memory_size=4))
+    memory = Memory(3, Settings(memory=kind, memory_size=4))
     reference = (torch.nn.LSTM if kind == "lstm" else torch.nn.GRU)(3, 4)
     order = [*range(8), *range(12, 16), *range(8, 12)] if kind == "lstm" else list(range(12))
     reference.weight_ih_l0.data = memory.input.weight[order]
@@ -70,11 +70,11 @@ def test_the_memory_is_pytorchs_cell(kind):
     reference.weight_hh_l0.data = memory.recurrent.weight[order]
     reference.bias_hh_l0.data = torch.zeros(16) if kind == "lstm" else memory.recurrent.bias
     x, ages = torch.randn(6, 1, 3), torch.tensor([0, 1, 2, 3, 0, 1])[:, None]
-    found, _ = memory(x, {"age": ages}, torch.full((1, memory.state_size), 99.0))
+    found, _ = memory(x, ages, torch.full((1, memory.state_size), 99.0))
     assert_close(found, torch.cat([reference(x[:4])[0], reference(x[4:])[0]]))
 
 
-@pytest.mark.parametrize("kind", ["lstm", "gru"])
+@pytest.mark.parametrize("kind", ["lstm", "gru", "none"])
 def test_stepping_equals_unrolling(kind):
     network = QNetwork(spec_of((1,)), Settings(memory=kind, feedback=True, frame_stack=2))
     rows = {

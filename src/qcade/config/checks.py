@@ -39,9 +39,9 @@ def _network(settings: Settings) -> Iterator[str]:
 
 
 def _windows(settings: Settings) -> Iterator[str]:
-    for_memory = settings.burn_in or settings.feedback or settings.window_start != "zero"
+    for_memory = settings.burn_in or settings.window_start != "zero"
     if for_memory and not settings.recurrent:
-        yield "burn_in, feedback and window_start need a memory. Add --memory lstm or gru."
+        yield "burn_in and window_start need a memory. Add --memory lstm or gru."
     if settings.burn_in > settings.window:
         yield (
             f"burn_in ({settings.burn_in}) is longer than the window ({settings.window}). "

@@ -41,6 +41,9 @@ ATARI_ON_GPU: Choices = dict(
     log_every=10_000,
 )  # fmt: skip
 
+# One game may want the button held while the other fires only on a new press.
+PAIR: Choices = dict(feedback=True)
+
 # Laid over the above for the environments that they name.
 TUNED: dict[str, Choices] = {
     "CartPole-v1": dict(

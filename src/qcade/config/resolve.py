@@ -59,6 +59,7 @@ def _torso(spec: Spec) -> str:
 def _auto(given: Choices, spec: Spec, device: str) -> Choices:
     if spec.family != "other":
         recipe = {**recipes.ATARI, **(recipes.ATARI_ON_GPU if device != "cpu" else {})}
+        recipe |= recipes.PAIR if len(spec.parts) > 1 else {}
     else:
         by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
         recipe = {"torso": _torso(spec), **by_torso[_torso(spec)]}
@@ -94,7 +95,7 @@ def _windows_follow(base: Settings, chosen: Settings, given: Choices, spec: Spec
         follow["batch_size"] = max(4, larger * base.batch_size // window)
         follow["steps_per_update"] = larger * base.steps_per_update
     elif not chosen.recurrent:
-        follow = dict(burn_in=0, feedback=False, window_start="zero")
+        follow = dict(burn_in=0, window_start="zero")
         if not chosen.td_lambda and not chosen.on_policy:
             follow |= dict(window=1, block_windows=0)
         elif base.window == 1:

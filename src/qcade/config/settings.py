@@ -93,7 +93,7 @@ class Settings:
     value_max: float | None = setting(None, "a categorical head's highest return", -1e30, 1e30)
     memory: Literal["none", "lstm", "gru"] = setting("none", "a recurrent layer before the head")
     memory_size: int = setting(128, "its width", 1, 16_384)
-    feedback: bool = setting(False, "give the memory the previous action and reward")
+    feedback: bool = setting(False, "the network also sees the previous action and reward")
 
     gamma: float = setting(0.99, "the discount", 0, 1, section="Learning")
     lr: float = setting(1e-3, "the learning rate", positive=True)

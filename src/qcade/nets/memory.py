@@ -12,14 +12,13 @@ LONGEST_TIMESCALE = 64.0
 class Memory(nn.Module):
     """The state is [B, state_size]: a GRU's output, or an LSTM's output and then its cell."""
 
-    def __init__(self, features: int, actions: int, settings: Settings) -> None:
+    def __init__(self, features: int, settings: Settings) -> None:
         super().__init__()
         self.size = size = settings.memory_size
         self.lstm = settings.memory == "lstm"
         self.state_size = size * (2 if self.lstm else 1)
-        self.actions = actions if settings.feedback else 0
         gates = size * (4 if self.lstm else 3)
-        self.input = nn.Linear(features + (actions + 1) * settings.feedback, gates)
+        self.input = nn.Linear(features, gates)
         self.recurrent = nn.Linear(size, gates, bias=not self.lstm)
         # Units start with timescales from 2 steps up (Tallec and Ollivier 2018), so that a
         # gradient reaches a distant cue from the first update.
@@ -30,15 +29,9 @@ class Memory(nn.Module):
                 if self.lstm:
                     self.input.bias[:size] = -keep.log()
 
-    def forward(self, x: Tensor, inputs: dict[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, ages: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """[T, B, features] to [T, B, size], and the state after the last row."""
-        going_on = (inputs["age"] > 0).unsqueeze(-1).float()
-        if self.actions:
-            choices = torch.arange(self.actions, device=x.device)
-            action = (inputs["prev_action"].unsqueeze(-1) == choices).float()
-            reward = inputs["reward"].sum(-1, keepdim=True).float()
-            squashed = reward.sign() * reward.abs().log1p()
-            x = torch.cat([x, action * going_on, squashed * going_on], -1)
+        going_on = (ages > 0).unsqueeze(-1).float()
         step = self._lstm if self.lstm else self._gru
         carried, outputs = state.split(self.size, 1), []
         for drive, kept in zip(self.input(x).unbind(), going_on.unbind(), strict=True):

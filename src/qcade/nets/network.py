@@ -28,8 +28,18 @@ class Member(nn.Module):
             widths += settings.hidden[-1:] or [settings.memory_size]
         self.trunk = dense(widths, settings) if len(widths) > 1 else None
         actions = spec.actions.count
-        self.memory = Memory(widths[-1], actions, settings) if settings.recurrent else None
-        self.head = Head(self.memory.size if self.memory else widths[-1], actions, settings)
+        self.fed_actions = actions if settings.feedback else 0
+        features = widths[-1] + (actions + 1) * settings.feedback
+        self.memory = Memory(features, settings) if settings.recurrent else None
+        self.head = Head(self.memory.size if self.memory else features, actions, settings)
+
+    def _feedback(self, inputs: Tensors) -> Tensor:
+        """The action and the squashed reward that led to each row; zeros at an episode's start."""
+        reward = inputs["reward"].sum(-1, keepdim=True).float()
+        choices = torch.arange(self.fed_actions, device=reward.device)
+        action = (inputs["prev_action"].unsqueeze(-1) == choices).float()
+        both = torch.cat([action, reward.sign() * reward.abs().log1p()], -1)
+        return (both * (inputs["age"] > 0).unsqueeze(-1)).flatten(0, 1)
 
     def forward(
         self, inputs: Tensors, state: Tensor | None = None, fractions: Tensor | None = None
@@ -38,9 +48,11 @@ class Member(nn.Module):
         rows, batch = inputs[self.towers[0].inputs[0].key].shape[:2]
         features = [torso(inputs) for torso in self.towers]
         x = features[0] if self.trunk is None else self.trunk(torch.cat(features, 1))
+        if self.fed_actions:
+            x = torch.cat([x, self._feedback(inputs)], 1)
         if self.memory is not None:
             state = x.new_zeros(batch, self.memory.state_size) if state is None else state
-            x, state = self.memory(x.view(rows, batch, -1), inputs, state)
+            x, state = self.memory(x.view(rows, batch, -1), inputs["age"], state)
             x = x.flatten(0, 1)
         output = self.head(x, None if fractions is None else fractions.flatten(0, 1))
         return output.unflatten(0, (rows, batch)), state
@@ -100,5 +112,6 @@ class QNetwork(nn.Module):
 
     def input_names(self) -> list[str]:
         """The columns that it reads besides observations."""
-        feedback = ["prev_action", "reward"] if self.settings.feedback else []
-        return ["age", *feedback] if self.settings.recurrent else []
+        if self.settings.feedback:
+            return ["age", "prev_action", "reward"]
+        return ["age"] if self.settings.recurrent else []

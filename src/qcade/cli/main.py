@@ -14,6 +14,10 @@ COMMANDS = {
     "train": ("train", "train an agent"),
     "resume": ("resume", "carry on from a run's checkpoint"),
     "eval": ("evaluate", "score an agent, or a baseline"),
+    "watch": ("watch", "see an agent play, in a browser"),
+    "record": ("record", "write a video of an agent"),
+    "report": ("report", "plot runs, as a page or a picture"),
+    "export": ("export", "write an agent as ONNX"),
     "algos": ("algos", "list the presets"),
 }
 

@@ -25,6 +25,7 @@ from qcade.training.launch import Finished, launch
 from qcade.training.request import PathLike, Request, gather
 from qcade.training.signals import StopSignals
 from qcade.training.trainer import Trainer
+from qcade.viewing.onlookers import Follower, Onlookers, Viewing
 from qcade.viewing.progress import ProgressDisplay
 
 DEFAULT_EPISODES = 20
@@ -52,12 +53,16 @@ class Run:
         return self._make_agent()
 
 
-def _follow(trainer: Trainer, on_metrics: OnMetrics | None, progress: bool) -> None:
+def _follow(
+    trainer: Trainer, on_metrics: OnMetrics | None, progress: bool, followers: list[Follower]
+) -> None:
     with contextlib.ExitStack() as stack:
         display = stack.enter_context(ProgressDisplay(trainer)) if progress else None
         for row in stack.enter_context(contextlib.closing(trainer.run())):
             if display:
                 display.show(row)
+            for follower in followers:
+                follower(row)
             answer = on_metrics(row) if row and on_metrics else None
             if isinstance(answer, bool | np.bool_) and not answer:
                 trainer.stop_request = "callback"
@@ -68,13 +73,17 @@ def carry_out(
     signals: StopSignals,
     on_metrics: OnMetrics | None = None,
     progress: bool = False,
+    viewing: Viewing | None = None,
 ) -> Run:
     """Trains or resumes. After a signal it returns, saved, and `signals` says which it was."""
-    with launch(request, signals) as launched:
+    with contextlib.ExitStack() as stack:
+        onlookers = Onlookers(viewing or Viewing(), stack)
+        launched = stack.enter_context(launch(request, signals))
+        followers = onlookers.join(launched, stack)
         if isinstance(launched, Finished):
             outcome, resumed_from = launched.outcome, launched.outcome.steps
         else:
-            _follow(launched, on_metrics, progress)
+            _follow(launched, on_metrics, progress, followers)
             assert launched.outcome is not None
             outcome, resumed_from = launched.outcome, launched.resumed_from
         # Read while the folder is still ours, so that a later run there cannot change this one.
@@ -97,9 +106,11 @@ def carry_out(
     )
 
 
-def _carry_out_and_reraise(request: Request, on_metrics: OnMetrics | None, progress: bool) -> Run:
+def _carry_out_and_reraise(
+    request: Request, on_metrics: OnMetrics | None, progress: bool, viewing: Viewing
+) -> Run:
     signals = StopSignals()
-    run = carry_out(request, signals, on_metrics, progress)
+    run = carry_out(request, signals, on_metrics, progress, viewing)
     signals.reraise()
     return run
 
@@ -115,14 +126,21 @@ def train(
     eval_env: Any = None,
     on_metrics: OnMetrics | None = None,
     progress: bool = False,
+    watch: bool = False,
+    host: str | None = None,
+    port: int | None = None,
+    browser: bool = True,
+    tensorboard: bool = False,
     **settings: Any,
 ) -> Run:
     """Train on a name, class, factory or instance. Every setting is a keyword.
 
-    `on_metrics` gets each row of metrics, and stops the run by returning False.
+    `on_metrics` gets each row of metrics, and stops the run by returning False. `watch` serves
+    the live page at `host` and `port`, and `tensorboard` logs there too.
     """
     request = gather(env, settings, config, eval_env, out, overwrite, resume, trust)
-    return _carry_out_and_reraise(request, on_metrics, progress)
+    viewing = Viewing.read(watch, host, port, browser, tensorboard)
+    return _carry_out_and_reraise(request, on_metrics, progress, viewing)
 
 
 def resume_request(
@@ -145,12 +163,17 @@ def resume(
     eval_env: Any = None,
     on_metrics: OnMetrics | None = None,
     progress: bool = False,
+    watch: bool = False,
+    host: str | None = None,
+    port: int | None = None,
+    browser: bool = True,
+    tensorboard: bool = False,
     **settings: Any,
 ) -> Run:
     """Carry on from a run's checkpoint. A budget such as `steps` is the new total."""
-    return _carry_out_and_reraise(
-        resume_request(run, env, settings, eval_env, trust), on_metrics, progress
-    )
+    request = resume_request(run, env, settings, eval_env, trust)
+    viewing = Viewing.read(watch, host, port, browser, tensorboard)
+    return _carry_out_and_reraise(request, on_metrics, progress, viewing)
 
 
 def load(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from qcade.cli import flags
 from qcade.cli.output import Result, command_line, tell
+from qcade.cli.watch import add_page_flags
 from qcade.config.values import FIELDS, read_settings
 from qcade.errors import UsageError
 
@@ -24,6 +25,15 @@ _RESULT_KEYS = (
 )
 
 
+def add_viewing_flags(parser: flags.Parser) -> None:
+    switch = argparse.BooleanOptionalAction
+    parser.add_argument("--watch", action=switch, default=False, help="serve a live page of it")
+    add_page_flags(parser)
+    parser.add_argument(
+        "--tensorboard", action=switch, default=False, help="also log to RUN/tensorboard"
+    )
+
+
 def add_arguments(parser: flags.Parser) -> None:
     parser.usage = "qcade train ENV [settings]\n       qcade train --config FILE [settings]"
     parser.add_argument("name", nargs="?", metavar="ENV", help=FIELDS["env"].metadata["about"])
@@ -36,6 +46,7 @@ def add_arguments(parser: flags.Parser) -> None:
     switch = argparse.BooleanOptionalAction
     parser.add_argument("--overwrite", action=switch, help="replace a run that is there")
     parser.add_argument("--resume", action=switch, help="continue a run that is there, or start it")
+    add_viewing_flags(parser)
     flags.add_trust(parser)
     flags.add_json(parser)
     flags.add_settings(parser, FIELDS, sections=True)
@@ -50,16 +61,19 @@ def run(args: argparse.Namespace) -> Result:
 
     env = args.name or args.env
     return train_and_report(
-        gather(env, settings, args.config, None, args.out, args.overwrite, args.resume, args.trust)
+        gather(env, settings, args.config, None, args.out, args.overwrite, args.resume, args.trust),
+        args,
     )
 
 
-def train_and_report(request: "Request") -> Result:
+def train_and_report(request: "Request", args: argparse.Namespace) -> Result:
     from qcade.api import carry_out
     from qcade.training.signals import StopSignals
+    from qcade.viewing.onlookers import Viewing
 
+    viewing = Viewing.read(args.watch, args.host, args.port, args.browser, args.tensorboard)
     signals = StopSignals()
-    done = carry_out(request, signals, progress=True)
+    done = carry_out(request, signals, progress=True, viewing=viewing)
     summary = {"run": str(done.path), **{key: getattr(done, key) for key in _RESULT_KEYS}}
     path = done.path.absolute() if str(done.path).startswith("-") else done.path
     score = "" if done.score is None else f" Score {done.score:,.2f}."

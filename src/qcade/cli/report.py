@@ -1,0 +1,31 @@
+"""Plot runs, as one self-contained page or as a picture."""
+
+import argparse
+from pathlib import Path
+
+from qcade.cli import flags
+from qcade.cli.output import Result
+from qcade.errors import import_extra
+
+
+def add_arguments(parser: flags.Parser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or one of runs")
+    parser.add_argument("--out", required=True, metavar="FILE.html|.png", help="the report")
+    flags.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    from qcade.viewing.comparison import compare, find_runs
+    from qcade.viewing.outputs import output_kind, replacing
+
+    out = Path(args.out).expanduser()
+    kind = output_kind(out, ".html", ".png")
+    import_extra("matplotlib", "report")
+    from qcade.viewing import charts, report
+
+    runs = find_runs([Path(run).expanduser() for run in args.runs])
+    content = (charts.picture if kind == ".png" else report.page)(compare(runs))
+    with replacing(out) as partial:
+        partial.write_bytes(content)
+    text = f"Wrote {out}: {len(runs):,} run{'s' * (len(runs) > 1)}"
+    return Result(text, {"out": str(out), "runs": [str(run) for run in runs]})

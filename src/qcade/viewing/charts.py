@@ -30,6 +30,8 @@ _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "qcade",
     "font.size": 9,
+    "figure.constrained_layout.hspace": 0.06,
+    "figure.constrained_layout.wspace": 0.05,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.labelcolor": _INK,
@@ -101,8 +103,8 @@ def _draw(axes: Axes, panel: Panel, bands: list[Band | None]) -> None:
 def svg(panel: Panel, bands: list[Band | None]) -> str:
     """For a page, whose theme gives the text and the grid their colours. It has no user's text."""
     with _styled():
-        figure, text = Figure((4.2, 2.6)), io.StringIO()
-        _draw(figure.add_axes((0.125, 0.16, 0.84, 0.81)), panel, bands)
+        figure, text = Figure((4.2, 2.6), layout="constrained"), io.StringIO()
+        _draw(figure.add_subplot(), panel, bands)
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(text, format="svg", transparent=True, metadata=blank)
     drawing = "<svg" + text.getvalue().partition("<svg")[2]
@@ -135,5 +137,11 @@ def picture(comparisons: list[Comparison]) -> bytes:
             ]
             part.legend(handles, labels, loc="outside lower center", ncols=COLUMNS, frameon=False)
         content = io.BytesIO()
-        figure.savefig(content, format="png", dpi=min(120, 30_000 / sum(heights)))
+        figure.savefig(
+            content,
+            format="png",
+            dpi=min(120, 30_000 / sum(heights)),
+            bbox_inches="tight",
+            pad_inches=0.2,
+        )
     return content.getvalue()

@@ -55,7 +55,7 @@ class LiveView:
         if do == "watched":
             self.watched = bool(value)
         if self.game:
-            self.commands.put({"do": do, "value": value})
+            self.commands.put({"do": do, "value": value})  # no other keys, such as weights
 
     def show(self, row: Row | None) -> None:
         """Between ticks. While training is paused, this does not return."""

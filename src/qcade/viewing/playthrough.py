@@ -171,7 +171,8 @@ class Playthrough:
                 drawn = drawn.getvalue() if isinstance(drawn, io.StringIO) else drawn
                 return drawn if isinstance(drawn, str) else as_rgb(drawn)
             except Exception as error:
-                reason = f" ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+                first_line = str(error).partition("\n")[0]
+                reason = f" ({type(error).__name__}: {first_line})"
         else:
             reason = ""
         if self.renders:

@@ -10,6 +10,7 @@ from qcade.scores import confidence_interval
 from qcade.viewing.charts import line_style, svg
 from qcade.viewing.comparison import Comparison, Line, spelled
 
+_RESULTS = ("Last evaluation", "Last training return", "Steps", "Time")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -40,15 +41,15 @@ def _score(values: list[float]) -> str:
 def _results(line: Line) -> str:
     steps, seconds = (statistics.fmean(line.last(key) or [0]) for key in ("step", "seconds"))
     time = str(datetime.timedelta(seconds=round(seconds)))
-    scores = (_score(line.last(key)) for key in ("return_mean", "eval_mean"))
-    return _cells("td", (f"{steps:,.0f}", time, *scores))
+    scores = (_score(line.last(key)) for key in ("eval_mean", "return_mean"))
+    return _cells("td", (*scores, f"{steps:,.0f}", time))
 
 
 def _section(comparison: Comparison) -> Iterator[str]:
     lines = comparison.lines
     yield f"<h1>{escape(comparison.env)}</h1>"
     yield _table(
-        ("", "Seeds", "Steps", "Time", "Last training return", "Last evaluation"),
+        ("", "Seeds", *_RESULTS),
         (
             f"<th>{_named(index, line)}</th><td>{len(line.runs)}</td>{_results(line)}"
             for index, line in enumerate(lines)
@@ -77,7 +78,7 @@ def _section(comparison: Comparison) -> Iterator[str]:
         )
     yield "<details><summary>Each run</summary>"
     yield _table(
-        ("", "Seed", "Steps", "Time", "Last training return", "Last evaluation"),
+        ("", "Seed", *_RESULTS),
         (
             f"<th>{_named(index, Line(run.name, []))}</th><td>{run.seed}</td>"
             + _results(Line("", [run]))

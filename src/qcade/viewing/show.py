@@ -32,7 +32,8 @@ class Show:
         weights_step: int,
     ) -> None:
         self.play, self.commands, self.publish = play, commands, publish
-        self.weights_step = weights_step
+        # Newer weights count from the next step: the Q-values on show came from the old ones.
+        self.weights_step = self.rated_with = weights_step
         self.watched = self.paused = self.driving = False
         self.speed = 1.0
         self.held: int | None = None  # the person's joystick
@@ -108,7 +109,7 @@ class Show:
                 play.step(self._persons_action() if self.driving else None)
                 if play.moment.over:
                     self.returns = [*self.returns[-4:], float(play.moment.scores.sum())]
-            self.failure = None
+            self.failure, self.rated_with = None, self.weights_step
         except RunError as error:
             self.failure = str(error)
             notes.warning(f"In the watched game: {error}")
@@ -123,7 +124,7 @@ class Show:
             "driving": self.driving,
             "held": self._persons_action() if self.driving else None,
             "returns": self.returns,
-            "weights_step": self.weights_step,
+            "weights_step": self.rated_with,
             "notice": self.failure and f"{self.failure}\nRestart begins another episode.",
         }
         return strict_json(scene(self.play.moment, self.play.screen()) | controls)

@@ -72,7 +72,6 @@ class StandIn:
 
     def send_weights(self, network: QNetwork, step: int) -> None:
         if self.commands.empty() and self.process.poll() is None:  # or copies would pile up
-            # Not under "do", which is all that a page's command keeps.
             self.commands.put({"weights": _weights(network), "step": step})
 
     def _tell(self, message: Any) -> None:
@@ -115,8 +114,7 @@ def _relay(pipe: IO[bytes], commands: "queue.SimpleQueue[Command]", newest: dict
             else:
                 commands.put(message)
     newest["closed"] = True
-    leaving = threading.Timer(PARTING_SECONDS, os._exit, [1])  # in case the game is stuck
-    leaving.start()
+    threading.Timer(PARTING_SECONDS, os._exit, [1]).start()  # in case the game is stuck
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 export function short(value) {
   if (value === null) return "–";
-  return value && Math.abs(value) < 1e-3 ? value.toExponential(1) : compact.format(value);
+  return value && Math.abs(value) < 1e-3 ? value.toExponential(1) : compact.format(value).replace("K", "k");
 }
 
 // Round numbers between low and high, about `count` of them.
@@ -27,16 +27,19 @@ export function drawLine(canvas, xs, ys, [first, last]) {
   const [least, most] = [Math.min(...values), Math.max(...values)];
   const margin = Math.max((most - least) * 0.08, Math.abs(most) * 2e-3) || 1;
   const [low, high] = [least - margin, most + margin];
-  const [left, right, bottom] = [46, width - 14, height - 18];
-  const across = (x) => left + ((right - left) * (x - first)) / (last - first);
-  const up = (y) => bottom - ((bottom - 5) * (y - low)) / (high - low);
+  const levels = ticks(low, high, 5);
 
   const style = getComputedStyle(canvas);
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = `11px ${style.fontFamily}`;
+  const left = 7 + Math.max(32, ...levels.map((y) => pen.measureText(short(y)).width));
+  const [right, bottom] = [width - 16, height - 18];
+  const across = (x) => left + ((right - left) * (x - first)) / (last - first);
+  const up = (y) => bottom - ((bottom - 5) * (y - low)) / (high - low);
+
   pen.textAlign = "right";
-  for (const y of ticks(low, high, 4)) {
+  for (const y of levels) {
     pen.fillStyle = style.getPropertyValue("--line");
     pen.fillRect(left, Math.round(up(y)), right - left, 1);
     pen.fillStyle = style.getPropertyValue("--muted");

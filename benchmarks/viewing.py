@@ -20,6 +20,7 @@ ROWS = 1_000_000
 REPORTS = 3
 PAIRS = 7
 STEPS = 8_000
+CLOCKS = (time.perf_counter, time.process_time, time.thread_time)
 
 
 def report(folder):
@@ -51,7 +52,7 @@ def report(folder):
 
 
 def timed_run(folder, watch):
-    """From the first row of metrics to the last, with every thread counted."""
+    """From the first row of metrics to the last, by each of the clocks."""
     marks = []
     qcade.train(
         "CartPole-v1",
@@ -59,10 +60,10 @@ def timed_run(folder, watch):
         eval_episodes=0,
         out=folder / "timed",
         overwrite=True,
-        on_metrics=lambda row: marks.append((time.perf_counter(), time.process_time())),
+        on_metrics=lambda row: marks.append([clock() for clock in CLOCKS]),
         **({"watch": True, "port": 0, "browser": False} if watch else {}),
     )
-    return [round(end - start, 3) for start, end in zip(marks[0], marks[-1], strict=True)]
+    return [round(end - start, 4) for start, end in zip(marks[0], marks[-1], strict=True)]
 
 
 def idle_watch(folder):
@@ -76,7 +77,9 @@ def idle_watch(folder):
         plain, watched = ([each[index] for each in times[watch]] for watch in (False, True))
         cost = statistics.median(w / p - 1 for p, w in zip(plain, watched, strict=True))
         figure[name] = {"plain": plain, "watched": watched, "median_cost": round(cost, 4)}
-    return figure
+    # The server has a thread of its own, so this is its cost without the noise between runs.
+    shares = [1 - training / whole for _, whole, training in times[True]]
+    return figure | {"largest_share_of_other_threads": round(max(shares), 4)}
 
 
 def main():

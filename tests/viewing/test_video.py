@@ -34,7 +34,7 @@ def test_frames_keep_their_order_colour_and_pace(name, shape):
 
 
 def test_a_gif_keeps_a_small_new_colour():
-    frames = np.zeros((3, 320, 320, 3), np.uint8)
+    frames = np.zeros((3, 400, 400, 3), np.uint8)
     frames[:, :100] = 80
     frames[1, 200, 200] = (255, 255, 0)
     write_video(Path("a.gif"), frames, 10)

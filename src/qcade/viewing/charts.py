@@ -42,7 +42,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def line_style(index: int) -> tuple[str, str]:
+def line_style(index: int) -> tuple[str, Any]:
     return COLOURS[index % len(COLOURS)], DASHES[index // len(COLOURS) % len(DASHES)]
 
 

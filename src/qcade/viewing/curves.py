@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from qcade.state import Array
 
 CHUNK_BYTES = 2**18
 MARK_BYTES = 256
+# Of a longer file about this much is parsed, which still leaves hundreds of rows to each point.
+PARSED_BYTES = 2**25
 
 _COLUMNS = (
     "step", "seconds", "return_mean", "eval_mean", "loss", "q_mean", "epsilon", "steps_per_second",
@@ -58,6 +61,16 @@ def thinned(curve: Curve, points: int) -> Curve:
     return Curve(*(np.add.reduceat(values, starts) / counts for values in curve))
 
 
+def _sampled(lines: list[bytes], stride: int) -> list[bytes]:
+    """Every so many and the last, and every evaluation unless those are as plentiful."""
+    if stride == 1:
+        return lines
+    evaluations = [index for index, line in enumerate(lines) if b"eval_mean" in line]
+    kept = {*range(0, len(lines), stride), len(lines) - 1, *evaluations[-1:]}
+    kept.update(evaluations[:: max(1, len(evaluations) * stride // len(lines))])
+    return [lines[index] for index in sorted(kept)]
+
+
 def _column(rows: list[Row], key: str) -> Array:
     values = [row.get(key, math.nan) for row in rows]
     try:
@@ -76,7 +89,7 @@ class History:
 
     def _forget(self) -> None:
         self.columns: dict[str, Array] = {}
-        self.rows = self.damaged = self._offset = 0
+        self.damaged = self._offset = 0
         self._mark = b""
 
     def refresh(self) -> bool:
@@ -88,8 +101,9 @@ class History:
                 if file.read(len(self._mark)) != self._mark:  # a resume has cut the file back
                     self._forget()
                     file.seek(0)
+                stride = 1 + os.fstat(file.fileno()).st_size // PARSED_BYTES
                 while lines := [x for x in file.readlines(CHUNK_BYTES) if x.endswith(b"\n")]:
-                    chunks.append(self._parse(lines))
+                    chunks.append(self._parse(_sampled(lines, stride)))
                     self._offset += sum(map(len, lines))
                     self._mark = lines[-1][-MARK_BYTES:]
                     file.seek(self._offset)
@@ -103,7 +117,7 @@ class History:
 
     def _parse(self, lines: list[bytes]) -> dict[str, Array]:
         try:
-            values = json.loads(b"[" + b",".join(lines) + b"]")  # twice as fast as line by line
+            values = json.loads(b"[" + b",".join(lines) + b"]")  # faster than line by line
         except (ValueError, RecursionError):
             values = [_loaded(line) for line in lines]
         rows = [row for row in values if isinstance(row, dict)]
@@ -119,7 +133,6 @@ class History:
             )
             for key in dict.fromkeys(key for chunk in chunks for key in chunk)
         }
-        self.rows = len(self.columns["step"])
 
     def curve(self, panel: Panel) -> Curve:
         if not {panel.against, panel.key} <= self.columns.keys():

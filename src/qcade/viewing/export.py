@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from qcade.errors import RunError
 from qcade.nets.network import QNetwork, Tensors
 from qcade.nets.policy import Policy
+from qcade.state import Array
 from qcade.viewing.outputs import replacing
 
 OPSET = 18
@@ -76,6 +77,7 @@ class _Step(nn.Module):
         given = {}
         for name, field in self.observations.items():
             shape = (batch, *field.shape)
+            values: Array
             if field.kind == "discrete":
                 values = generator.integers(field.sizes, size=(batch, field.size)) + field.starts
             else:

@@ -15,7 +15,7 @@ from qcade.state import Array
 from qcade.viewing.outputs import output_kind, replacing
 from qcade.viewing.pictures import as_rgb, at_viewing_size, fitted
 
-LEAST_SIDE, MOST_SIDE = 320, 1920
+LEAST_SIDE, MOST_SIDE = 400, 1920
 # Browsers play a GIF that asks for more at 10 frames a second.
 FASTEST_GIF = 50
 PALETTE_TOLERANCE = 24

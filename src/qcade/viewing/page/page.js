@@ -70,7 +70,8 @@ function drawBars({ q, actions, allowed, action, held, over, driving }) {
     row.classList.toggle("held", index === held && !over);
     row.classList.toggle("forbidden", !allowed[index]);
   });
-  say("#choice", !over && `${driving ? "the agent would choose" : "chooses"} ${actions[action]}`);
+  const choice = actions[action] + (q[action] < high ? ", at random" : "");
+  say("#choice", !over && `${driving ? "the agent would choose" : "chooses"} ${choice}`);
 }
 
 function drawSight({ tiles, numbers }) {

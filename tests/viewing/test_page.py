@@ -90,7 +90,7 @@ def test_a_person_plays_a_text_game_whose_markup_stays_text(browser, train):
     with opened(browser, "watch", MARKUP) as page:
         pause_at_a_new_episode(page)
         page.keyboard.press("j")
-        expect(page.locator("#drive")).to_contain_text("Hand it back")
+        expect(page.locator("#drive")).to_contain_text("Hand back")
         for key, place in [("ArrowRight", 1), ("1", 2), ("ArrowLeft", 1)]:
             page.keyboard.press(key)
             page.keyboard.press("n")

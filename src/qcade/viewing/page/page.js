@@ -125,7 +125,7 @@ const draw = {
     say("#badge", badge(frame));
     say("#notice", frame.notice);
     say("#pause span", frame.paused ? "Play" : "Pause");
-    say("#drive span", frame.driving ? "Hand it back" : "Take the joystick");
+    say("#drive span", frame.driving ? "Hand back" : "Take over");
     $("#drive").ariaPressed = Boolean(frame.driving);
     $("#controls").disabled = !frame.controls;
     if (document.activeElement !== $("#speed")) $("#speed").value = frame.speed ?? 1;

@@ -23,6 +23,7 @@ BENCHMARKS = {
     "minatar": "learning.minatar",
     "memory": "learning.memory",
     "mario": "learning.mario",
+    "viewing": "viewing.main",
     "tables": "tables.main",
 }
 

@@ -117,7 +117,7 @@ def _network_follows(base: Settings, chosen: Settings, given: Choices, spec: Spe
         follow |= dict(hidden=(64,), memory_size=64)
     # A head needs learned features below it: from convolutions, a memory, or a dense layer.
     below = 0 if spec.images or chosen.recurrent else 1
-    layers = len(given.get("hidden", follow["hidden"]))
+    layers = len((follow | given)["hidden"])
     return follow | {"head_layers": min(base.head_layers, max(0, layers - below))}
 
 

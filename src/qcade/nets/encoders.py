@@ -11,11 +11,7 @@ MOST_GAIN = 8.0
 
 def is_plain_host_tensor(x: Tensor) -> bool:
     """False on a GPU and while exporting, where the processor's shortcuts do not apply."""
-    return (
-        x.is_cpu
-        and type(x) is Tensor
-        and not (torch.jit.is_tracing() or torch.compiler.is_compiling())
-    )
+    return x.is_cpu and type(x) is Tensor and not torch.compiler.is_compiling()
 
 
 class Encoder(nn.Module):

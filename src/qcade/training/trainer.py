@@ -19,6 +19,7 @@ from qcade.training.engine import Engine
 from qcade.training.signals import StopSignals
 
 CHECKPOINT_SECONDS = 180.0
+WEIGHTS_SECONDS = 15.0  # for whoever is watching the folder
 PROGRESS_SECONDS = 0.1
 CROWDED_EDGE = 0.25
 
@@ -55,7 +56,8 @@ class Trainer:
         self.resumed_from = self.tally.steps
         self.stop_request: str | None = None
         self.outcome: Outcome | None = None
-        self.clock, self.saved_at = started, time.perf_counter()
+        self.clock = started
+        self.saved_at = self.weights_saved_at = time.perf_counter()
 
     def run(self) -> Generator[Row | None, None, None]:
         """Yields each row of metrics, and None in between. Afterwards `outcome` is set.
@@ -188,8 +190,8 @@ class Trainer:
         tally, learner = self.tally, self.engine.learner
         self._check_finite()
         evaluation = self._evaluate() if evaluate else {}
-        if evaluate:
-            save_model(self.folder.model, learner.acting, tally.steps)
+        if evaluate or self.clock - self.weights_saved_at > WEIGHTS_SECONDS:
+            self._save_weights()
         self._count_time()
         steps = tally.steps - tally.fired.get("log", 0)
         seconds = tally.train_seconds - tally.logged_train_seconds
@@ -241,12 +243,16 @@ class Trainer:
             save_model(path, self.engine.learner.acting, tally.steps)
             tally.fired["snapshot"] = tally.steps
 
+    def _save_weights(self) -> None:
+        save_model(self.folder.model, self.engine.learner.acting, self.tally.steps)
+        self.weights_saved_at = time.perf_counter()
+
     def save(self) -> None:
         self._check_finite()
         self._count_time()
         self.tally.fired["checkpoint"] = self.tally.steps
         logs = {log.path.name: log.sync() for log in (self.metrics, self.episodes)}
-        save_model(self.folder.model, self.engine.learner.acting, self.tally.steps)
+        self._save_weights()
         ring = self.engine.ring if self.settings.checkpoint_replay else None
         self.checkpoints.save(self.engine.state_dict(), ring, logs, self.about)
         self.saved_at = time.perf_counter()

@@ -8,6 +8,7 @@ from qcade.errors import RunError, UsageError
 if TYPE_CHECKING:
     from qcade.agent import Agent
     from qcade.api import Run, evaluate, load, make, resume, train
+    from qcade.planning.api import plan
     from qcade.scores import Evaluation
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "evaluate",
     "load",
     "make",
+    "plan",
     "resume",
     "train",
 ]
@@ -28,7 +30,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # On first use, so that --help and worker processes never wait for PyTorch.
     if name in __all__:
-        return getattr(importlib.import_module("qcade.api"), name)
+        module = "qcade.planning.api" if name == "plan" else "qcade.api"
+        return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'qcade' has no attribute {name!r}")
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "report": ("report", "plot runs, as a page or a picture"),
     "export": ("export", "write an agent as ONNX"),
     "algos": ("algos", "list the presets"),
+    "plan": ("plan", "choose each move by tree search"),
 }
 
 

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from qcade.envs.snake.registration import register_snake as _register_snake
 from qcade.errors import RunError, UsageError
 
 if TYPE_CHECKING:
@@ -26,12 +27,16 @@ __all__ = [
     "train",
 ]
 
+# Planning without a guide needs no PyTorch, which qcade.api imports.
+_HOMES = {"plan": "qcade.planning.api", "Evaluation": "qcade.scores"}
+
+_register_snake()
+
 
 def __getattr__(name: str) -> Any:
     # On first use, so that --help and worker processes never wait for PyTorch.
     if name in __all__:
-        module = "qcade.planning.api" if name == "plan" else "qcade.api"
-        return getattr(importlib.import_module(module), name)
+        return getattr(importlib.import_module(_HOMES.get(name, "qcade.api")), name)
     raise AttributeError(f"module 'qcade' has no attribute {name!r}")
 
 

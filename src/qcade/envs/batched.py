@@ -7,12 +7,14 @@ import gymnasium
 import numpy as np
 
 from qcade.envs.group import Plan, Report
+from qcade.envs.snake.vector import SnakeVector
 from qcade.state import Array, State
 
 # The attributes that are each one's whole state, besides its generator.
 _STATE = {
     "CartPole-v0": ("state", "steps", "prev_done"),
     "CartPole-v1": ("state", "steps", "prev_done"),
+    "Snake": SnakeVector.STATE,
 }
 
 

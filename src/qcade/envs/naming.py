@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from qcade import user_code
+from qcade.envs.snake import registration
 from qcade.errors import RunError, UsageError, import_extra, notes, suggestion
 from qcade.spec import Family
 
@@ -16,7 +17,7 @@ _ATARI = re.compile(
 )
 _MARIO = re.compile(r"(super)?mario(bros)?(-(?P<level>[1-8]-[1-4]))?(-v0)?", re.IGNORECASE)
 _BUILT_IN = {"snake": "Snake", "qcade/snake-v0": "Snake"}
-SNAKE_ID = "qcade/Snake-v0"
+SNAKE_ID = registration.SNAKE_ID
 
 
 class Name(NamedTuple):

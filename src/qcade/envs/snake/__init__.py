@@ -1,0 +1,1 @@
+"""The built-in game. Importing this package loads neither NumPy nor Gymnasium."""

@@ -1,0 +1,1 @@
+"""Choosing each move by playouts in a copy of the environment."""

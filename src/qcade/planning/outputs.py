@@ -1,0 +1,139 @@
+"""The files that planning can leave: records, a video and a plot."""
+
+import io
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcade.envs.source import Env
+from qcade.errors import UsageError, import_extra, notes
+from qcade.planning.episodes import Job, Played, blamed_on_environment, built
+from qcade.runs.files import strict_json, write_atomically, writing
+from qcade.scores import Evaluation
+
+_SUFFIXES = {"records": (".jsonl",), "video": (".mp4", ".gif"), "plot": (".png", ".svg", ".pdf")}
+FPS = 15
+
+
+def _checked(kind: str, given: Any, overwrite: bool) -> Path | None:
+    if given is None:
+        return None
+    endings = _SUFFIXES[kind]
+    if not isinstance(given, str | os.PathLike) or Path(given).suffix.lower() not in endings:
+        raise UsageError(f"{kind} must be a file ending in {' or '.join(endings)}, not {given}.")
+    path = Path(given).expanduser()
+    if os.path.isdir(path):  # noqa: PTH112 (Path's own tests raise on a name that is too long)
+        raise UsageError(f"{path} is a folder. Name a file for the {kind}.")
+    if os.path.lexists(path) and not overwrite:
+        raise UsageError(f"{path} exists. Choose another name, or pass --overwrite.")
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {folder} is no writable folder. Choose another.")
+    return path
+
+
+@dataclass(frozen=True)
+class Outputs:
+    records: Path | None
+    video: Path | None
+    plot: Path | None
+
+    @classmethod
+    def checked(cls, records: Any, video: Any, plot: Any, overwrite: bool) -> "Outputs":
+        """Whatever can be refused is refused here, before any episode is played."""
+        outputs = cls(
+            _checked("records", records, overwrite),
+            _checked("video", video, overwrite),
+            _checked("plot", plot, overwrite),
+        )
+        if outputs.plot:
+            import_extra("matplotlib.figure", "report")
+        return outputs
+
+
+def _make_room(path: Path) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def save_records(path: Path, job: Job, episodes: list[Played]) -> None:
+    lines = [
+        strict_json(
+            {
+                "playouts": played.playouts,
+                "episode": played.episode.number,
+                "seed": job.seed_for("episode", played.episode.number),
+                "return": sum(played.episode.returns),
+                "length": played.episode.length,
+                "capped": played.episode.capped,
+                "cpu_seconds": round(played.cpu_seconds, 3),
+                "actions": [np.asarray(job.spec.actions.value(a)).tolist() for a in played.actions],
+            }
+        )
+        for played in episodes
+    ]
+    _make_room(path)
+    write_atomically(path, "".join(line + "\n" for line in lines).encode())
+
+
+def _frame(env: Env) -> Any:
+    drawn = env.render() if env.render_mode in ("rgb_array", "ansi") else None
+    if drawn is None:
+        raise UsageError(
+            "The environment draws nothing, so there can be no video. Give it a render_mode of "
+            "rgb_array or ansi, or leave out --video."
+        )
+    return drawn if isinstance(drawn, str) else np.array(drawn)
+
+
+def check_it_draws(job: Job) -> None:
+    with blamed_on_environment("while drawing"), built(job.source, 0, render=True) as env:
+        env.reset(seed=0)
+        _frame(env)
+
+
+def _replayed(env: Env, job: Job, played: Played) -> Iterator[Any]:
+    total = 0.0
+    with blamed_on_environment("while drawing"):
+        env.reset(seed=job.seed_for("episode", played.episode.number))
+        yield _frame(env)
+        for action in played.actions:
+            _, reward, terminated, truncated, _ = env.step(job.spec.actions.value(action))
+            total += np.asarray(reward).item()
+            yield _frame(env)
+            if terminated or truncated:
+                break
+    if not math.isclose(total, sum(played.episode.returns), rel_tol=1e-6, abs_tol=1e-6):
+        notes.warning("The video differs from the episode: this game does not repeat from a seed.")
+
+
+def save_video(path: Path, job: Job, played: Played) -> None:
+    """Replays the episode's actions, so that no copy ever has to carry a window or a picture."""
+    from qcade.viewing.video import write_video
+
+    _make_room(path)
+    with built(job.source, job.seed_for("globals", played.episode.number), render=True) as env:
+        write_video(path, _replayed(env, job, played), env.metadata.get("render_fps") or FPS)
+
+
+def save_plot(path: Path, title: str, results: dict[int, Evaluation]) -> None:
+    figure = import_extra("matplotlib.figure", "report").Figure((6, 4), layout="constrained")
+    axes, budgets = figure.subplots(), list(results)
+    for playouts, result in results.items():
+        axes.plot([playouts] * result.episodes, result.returns, ".", color="0.6", alpha=0.5)
+    margins = [result.ci95[1] - result.mean for result in results.values()]
+    means = [result.mean for result in results.values()]
+    axes.errorbar(budgets, means, np.nan_to_num(margins), marker="o", capsize=4, zorder=3)
+    axes.set(xscale="log", xlabel="Playouts per move", ylabel="Return (mean and 95% interval)")
+    axes.set_title(title, parse_math=False)
+    axes.set_xticks(budgets, [f"{playouts:,}" for playouts in budgets])
+    axes.minorticks_off()
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=150)
+    _make_room(path)
+    write_atomically(path, picture.getvalue())

@@ -1,0 +1,141 @@
+"""Plays episodes in processes of their own. The pickles pass only between qcade's processes."""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import IO, Any
+
+import cloudpickle
+
+from qcade.errors import RunError, UsageError
+from qcade.planning.episodes import Job, Played, Task, play
+
+# Never the user's __main__, so a script needs no guard.
+_START = "import sys; sys.path[:] = sys.argv[1:]; from qcade.planning.workers import serve; serve()"
+
+
+class _CannotTravel(Exception):
+    """A worker could not rebuild the job, as when its class came from a file not on the path."""
+
+
+class _Worker:
+    def __init__(self, job: bytes) -> None:
+        self.job = job
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _START, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0 if os.name == "posix" else None,  # out of a terminal's Ctrl-C
+        )
+
+    def play(self, task: Task) -> Played:
+        assert self.process.stdin and self.process.stdout
+        job, self.job = self.job, b""  # sent once
+        try:
+            pickle.dump((job, task), self.process.stdin)
+            self.process.stdin.flush()
+            answer: Played | Exception = pickle.load(self.process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise RunError(
+                f"The process playing episode {task.number} died with status "
+                f"{self.process.wait()}. Use --workers 0 to see the failure in this one."
+            ) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self.process.wait()
+        for pipe in (self.process.stdin, self.process.stdout):
+            with contextlib.suppress(OSError):
+                pipe.close()  # type: ignore[union-attr]
+
+
+def _packed(job: Job) -> bytes | None:
+    if job.source.is_instance or (job.guide and not job.guide.can_travel):
+        return None
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except Exception:
+        return None
+
+
+def _in_workers(job: bytes, tasks: list[Task], count: int) -> Generator[Played, None, None]:
+    workers: list[_Worker] = []
+    idle = queue.SimpleQueue[_Worker]()
+
+    def play_in_a_worker(task: Task) -> Played:
+        worker = idle.get()
+        try:
+            return worker.play(task)
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(count)
+    try:
+        for _ in range(count):
+            workers.append(_Worker(job))
+            idle.put(workers[-1])
+        for future in as_completed([threads.submit(play_in_a_worker, task) for task in tasks]):
+            yield future.result()
+    finally:
+        for worker in workers:
+            worker.process.kill()  # it holds nothing that needs saving
+        threads.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.close()
+
+
+def play_all(job: Job, tasks: list[Task], workers: int) -> Generator[Played, None, None]:
+    """Each episode as it ends. Closing this ends every worker."""
+    count, left = min(workers, len(tasks)), dict.fromkeys(tasks)
+    if count > 1 and (packed := _packed(job)):
+        episodes = _in_workers(packed, tasks, count)
+        with contextlib.suppress(_CannotTravel), contextlib.closing(episodes):
+            for played in episodes:
+                del left[Task(played.playouts, played.episode.number)]
+                yield played
+    for task in left:
+        yield play(job, task)
+
+
+def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
+    """The pipe closes when the parent goes, however it goes, and then this process does too."""
+    try:
+        while True:
+            requests.put(pickle.load(pipe))
+    finally:
+        os._exit(0)
+
+
+def serve() -> None:
+    # The parent decides when to stop. A handler, unlike SIG_IGN, is not inherited by a game.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: None)
+    pipe, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # an environment's print must not reach the pipe
+    requests = queue.SimpleQueue[Any]()
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
+    job: Job | None = None
+    while True:
+        packed, task = requests.get()
+        if packed:
+            with contextlib.suppress(Exception):  # the parent then plays the episodes itself
+                job = pickle.loads(packed)
+        try:
+            answer = play(job, task) if job else _CannotTravel()
+        except (UsageError, RunError) as error:
+            answer = error
+        sys.stdout.flush()
+        pickle.dump(answer, answers)
+        answers.flush()

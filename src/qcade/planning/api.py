@@ -13,11 +13,19 @@ from qcade.envs.source import ATARI_EPISODE_STEPS, Source
 from qcade.errors import UsageError, notes
 from qcade.machine import usable_cores
 from qcade.planning import outputs
-from qcade.planning.episodes import Job, Played, Task, blamed_on_environment, built
-from qcade.planning.options import EPISODES, PLAYOUTS, Options, read_budgets, read_options
+from qcade.planning.episodes import Job, Played, Task, blamed_on_environment, built, runs_on_bare_board
+from qcade.planning.options import (
+    DEPTH,
+    EPISODES,
+    GUIDED_EXPLORATION,
+    PLAYOUTS,
+    Options,
+    read_budgets,
+    read_options,
+)
 from qcade.planning.trial import faithful_copier
 from qcade.planning.workers import play_all
-from qcade.scores import Evaluation, summarize
+from qcade.scores import summarize
 from qcade.spec import Spec
 
 if TYPE_CHECKING:
@@ -49,16 +57,22 @@ def _guided(guide: Any, env: Any, env_args: dict[str, Any], threads: int) -> tup
     return Guide(agent._network, threads), agent._source(env, env_args, evaluation=True)
 
 
-def _examined(source: Source, guide: "Guide | None", options: Options, given: Any) -> Job:
+def _examined(
+    source: Source, guide: "Guide | None", chosen: dict[str, Any], seed: int, max_steps: int | None
+) -> Job:
+    defaults: dict[str, Any] = {}
     with blamed_on_environment("before the first episode"), built(source, 0) as env:
         spec = describe(env)
         if guide:
             from qcade.evaluation import check_fits
 
             check_fits(guide.spec, spec, source.name.text)
+            # A roll-out's crash tells the guide something only if it tried not to crash.
+            depth = DEPTH if runs_on_bare_board(env, guide) else 0
+            defaults = dict(gamma=guide.settings.gamma, exploration=GUIDED_EXPLORATION, depth=depth)
         copier = faithful_copier(env, source, spec)
-    cap = given.get("eval_max_steps") or _step_cap(spec)
-    return Job(source, spec, copier, options, guide, given.get("seed", 0), cap)
+    options = Options(**defaults | chosen)
+    return Job(source, spec, copier, options, guide, seed, max_steps or _step_cap(spec))
 
 
 def _play(job: Job, tasks: list[Task], workers: int, records: Path | None) -> list[Played]:
@@ -109,19 +123,14 @@ def plan(
     chosen = read_options(method, depth, gamma, exploration, batch_size, guide is not None)
     if max_steps is not None:
         max_steps = number("max_steps", max_steps, int, 1)
-    given = read_settings(
-        dict(
-            seed=seed, env_args=env_args, eval_max_steps=max_steps, workers=workers, threads=threads
-        )
-    )
+    given = read_settings(dict(seed=seed, env_args=env_args, workers=workers, threads=threads))
     files = outputs.Outputs.checked(records, video, plot, overwrite)
     args = given.get("env_args", {})
     if guide is None:
         rater, source = None, replace(Source.chosen(env), args=args)
     else:
         rater, source = _guided(guide, env, args, given.get("threads", 1))
-        chosen = {"gamma": rater.settings.gamma, "depth": 0, **chosen}
-    job = _examined(source, rater, Options(**chosen), given)
+    job = _examined(source, rater, chosen, given.get("seed", 0), max_steps)
     if files.video:
         outputs.check_it_draws(job)
 

@@ -73,14 +73,14 @@ class CopiedSimulator:
     def step(self, action: int) -> tuple[float, bool, int]:
         return *self._move(action), self._outcome()
 
-    def roll_out(self, depth: int, gamma: float) -> float:
+    def roll_out(self, depth: int, gamma: float) -> tuple[float, bool]:
         total = 0.0
         for step in range(depth):
             reward, ended = self._move(self.pick(self.choices()))
             total += gamma**step * reward
             if ended:
-                break
-        return total
+                return total, True
+        return total, False
 
     def write_row(self, rows: Array, index: int) -> None:
         rows[index] = self.row[0]

@@ -46,14 +46,19 @@ class DeepCopier:
         self.shared = {id(game.P): game.P} if toy_text and hasattr(game, "P") else {}
         parts = list(reachable(self.env, self.shared))
         self.shared |= {id(part): part for part in parts if isinstance(part, ModuleType | EnvSpec)}
+        generators = [part for part in parts if isinstance(part, GENERATORS)]
+        self.originals = set(map(id, generators))
         # Swapping a generator for one of ours costs far less than copying and reseeding it.
         self.swapped = self.shared | {
-            id(part): self.stand_ins[type(part)] for part in parts if type(part) in GENERATORS
+            id(part): self.stand_ins[type(part)] for part in generators if type(part) in GENERATORS
         }
-        self.settled = {id(part) for part in self.swapped.values()}
+        self.settled = self.originals | set(map(id, self.swapped.values()))
 
     def exact(self) -> Env:
-        return copy.deepcopy(self.env, dict(self.shared))
+        twin = copy.deepcopy(self.env, dict(self.shared))
+        if self.originals.intersection(map(id, reachable(twin, self.shared))):
+            raise Unfaithful("a copy shares a random generator with the original")
+        return twin
 
     def fresh(self) -> Env:
         twin = copy.deepcopy(self.env, dict(self.swapped))

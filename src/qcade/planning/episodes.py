@@ -84,9 +84,13 @@ def built(source: Source, seed: int, render: bool = False) -> Iterator[Env]:
                 env.close()
 
 
+def runs_on_bare_board(env: Env, guide: "Guide | None") -> bool:
+    return is_plain_snake(env) and not (guide and reshapes_rewards(guide.settings))
+
+
 def _simulator(job: Job, env: Env, number: int, cleanup: contextlib.ExitStack) -> Simulator:
     seed, learned = job.seed_for("playouts", number), job.guide.settings if job.guide else None
-    if is_plain_snake(env) and not (learned and reshapes_rewards(learned)):
+    if runs_on_bare_board(env, job.guide):
         return SnakeSimulator(env, seed)
     copier = job.copier(env, job.source, job.seed_for("copies", number))
     cleanup.callback(copier.close)

@@ -31,7 +31,6 @@ class Flat:
         for _ in range(playouts):
             simulator.restart()
             reward, ended, _outcome = simulator.step(action)
-            total += reward + (
-                0 if ended else gamma * simulator.roll_out(self.options.depth, gamma)
-            )
+            later = 0.0 if ended else simulator.roll_out(self.options.depth, gamma)[0]
+            total += reward + gamma * later
         return total / playouts

@@ -1,6 +1,5 @@
 """Tree search in which an agent's Q-values are the priors and value the leaves."""
 
-import os
 from typing import TYPE_CHECKING
 
 from qcade.planning.options import Options
@@ -9,8 +8,6 @@ from qcade.planning.tree import Node, Path, Tree
 
 if TYPE_CHECKING:
     from qcade.planning.guide import Guide
-
-MIX, ROLL, FIN = 0.0, 0.5, 0
 
 
 class GuidedTree(Tree):
@@ -42,27 +39,36 @@ class GuidedTree(Tree):
             self._search_batch(min(self.options.batch_size, self.playouts - done))
 
     def _search_batch(self, size: int) -> None:
-        depth, gamma = self.options.depth, self.options.gamma
-        descents = []
-        leaves: dict[Node, Node] = {}
+        descents: list[tuple[Path, Node | float]] = []
+        parents: dict[Node, Node] = {}  # of the new leaves, in the order of their rows
         for _ in range(size):
             path, leaf = self._descend()
-            if leaf is not None and leaf not in leaves:
-                self.simulator.write_row(self.rows, len(leaves))
-                leaves[leaf] = path[-1][0]
-            rolled = self.simulator.roll_out(depth, gamma) if leaf and depth else 0.0
-            descents.append((path, leaf, rolled))
             _add_visits(path, 1)
-        for path, _, _ in descents:
+            if leaf is not None and leaf not in parents:
+                self.simulator.write_row(self.rows, len(parents))
+                parents[leaf] = path[-1][0]
+            descents.append((path, 0.0 if leaf is None else self._whole_return_or(leaf)))
+        if parents:
+            self._rate(list(parents), list(parents.values()))
+        for path, _ in descents:
             _add_visits(path, -1)
-        if leaves:
-            self._rate(list(leaves), list(leaves.values()))
-        for path, leaf, rolled in descents:
-            value = 0.0 if leaf is None else max(leaf.values) + ROLL * rolled
-            for node, choice, reward in reversed(path):
-                value = reward + gamma * value
-                node.record(choice, value)
-                value += MIX * (max(node.values) - value)
+        for path, end in descents:
+            self._back_up(path, max(end.values) if isinstance(end, Node) else end)
+
+    def _whole_return_or(self, leaf: Node) -> Node | float:
+        """A roll-out that reaches the end shows traps and goals that the agent may not see.
+        One that is cut short says less than the agent does."""
+        value, ended = self.simulator.roll_out(self.options.depth, self.options.gamma)
+        return value if ended else leaf
+
+    def _back_up(self, path: Path, value: float) -> None:
+        gamma = self.options.gamma
+        for node, choice, reward in reversed(path):
+            value = reward + gamma * value
+            node.record(choice, value)
+            # A Q-value assumes the best play, so a plain mean, which includes exploring, would
+            # make every searched action look worse than the unsearched ones.
+            value = (value + max(node.values)) / 2
 
 
 def _add_visits(path: Path, count: int) -> None:

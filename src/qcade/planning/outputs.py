@@ -51,6 +51,10 @@ class Outputs:
             _checked("video", video, overwrite),
             _checked("plot", plot, overwrite),
         )
+        if outputs.video:
+            from qcade.viewing.video import check_video
+
+            check_video(outputs.video)
         if outputs.plot:
             import_extra("matplotlib.figure", "report")
         return outputs

@@ -24,8 +24,9 @@ class Simulator(Protocol):
     def step(self, action: int) -> tuple[float, bool, Hashable]:
         """The reward, whether that was the end, and a key that tells chance's outcomes apart."""
 
-    def roll_out(self, depth: int, gamma: float) -> float:
-        """The discounted return of up to `depth` random choices. Restart after this."""
+    def roll_out(self, depth: int, gamma: float) -> tuple[float, bool]:
+        """The discounted return of up to `depth` random choices, and whether they reached the
+        episode's end. Restart after this."""
 
     def write_row(self, rows: Array, index: int) -> None:
         """What an agent would know now."""

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from typing import Any
+from typing import cast
 
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
@@ -22,7 +22,7 @@ class SnakeSimulator:
     """All that it knows beyond the rules is not to crash while another move is open."""
 
     def __init__(self, env: Env, seed: int) -> None:
-        self.game: Any = env.unwrapped
+        self.game = cast(Snake, env.unwrapped)
         layout = self.game.view.layout
         self.uniform = random.Random(seed).random
         self.board = Board(layout, self.uniform)
@@ -55,7 +55,7 @@ class SnakeSimulator:
         self.reward = reward = board.move(action, self.uniform)
         return reward, board.over or board.hunger >= self.patience, board.apple
 
-    def roll_out(self, depth: int, gamma: float) -> float:
+    def roll_out(self, depth: int, gamma: float) -> tuple[float, bool]:
         # Board.move on local variables, which is three times as fast.
         board, uniform, orders = self.board, self.uniform, self.orders
         entered, head, apple = board.entered, board.head, board.apple
@@ -66,20 +66,20 @@ class SnakeSimulator:
                 if entered[head + stride] <= tail:
                     break
             else:
-                return total - gamma ** (clock - first)
+                return total - gamma ** (clock - first), True
             head += stride
             entered[head] = clock
             if head == apple:
                 total += gamma ** (clock - first)
                 if clock - tail + 1 == len(board.layout.cells):
-                    break
+                    return total, True
                 board.tail, starving = tail, clock + self.patience
                 apple = board.free_cell(uniform)
             elif clock == starving:
-                break
+                return total, True
             else:
                 tail += 1
-        return total
+        return total, False
 
     def write_row(self, rows: Array, index: int) -> None:
         row = rows[index]

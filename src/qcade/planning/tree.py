@@ -78,7 +78,7 @@ class Tree:
         simulator, depth, gamma = self.simulator, self.options.depth, self.options.gamma
         for _ in range(self.playouts):
             path, leaf = self._descend()
-            value = 0.0 if leaf is None else simulator.roll_out(depth, gamma)
+            value = 0.0 if leaf is None else simulator.roll_out(depth, gamma)[0]
             for node, choice, reward in reversed(path):
                 value = reward + gamma * value
                 node.record(choice, value)
@@ -104,5 +104,5 @@ class Tree:
                 child = node.children[choice, outcome] = Node(simulator.choices())
                 return path, child
             if child.memory is None and node.memory is not None:
-                return path, child  # still waiting for the guide
+                return path, child  # an earlier descent of this batch left it for the guide to rate
             node = child

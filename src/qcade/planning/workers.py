@@ -133,7 +133,7 @@ def serve() -> None:
             with contextlib.suppress(Exception):  # the parent then plays the episodes itself
                 job = pickle.loads(packed)
         try:
-            answer = play(job, task) if job else _CannotTravel()
+            answer: Played | Exception = play(job, task) if job else _CannotTravel()
         except (UsageError, RunError) as error:
             answer = error
         sys.stdout.flush()

@@ -13,7 +13,14 @@ from qcade.envs.source import ATARI_EPISODE_STEPS, Source
 from qcade.errors import UsageError, notes
 from qcade.machine import usable_cores
 from qcade.planning import outputs
-from qcade.planning.episodes import Job, Played, Task, blamed_on_environment, built, runs_on_bare_board
+from qcade.planning.episodes import (
+    Job,
+    Played,
+    Task,
+    blamed_on_environment,
+    built,
+    runs_on_bare_board,
+)
 from qcade.planning.options import (
     DEPTH,
     EPISODES,

@@ -106,6 +106,8 @@ FIGURES = {
     "uct-15x15-1000": partial(snake, 15, 1000),
     "agent-10x10": trained,
     "guided-10x10-100": partial(snake, 10, 100, guide=RUN),
+    # The guide brings its own discount, so this shows how much of its gain is only that.
+    "uct-10x10-100-gamma-0.99": partial(snake, 10, 100, gamma=0.99),
     "uct-cartpole-20": partial(planned, "CartPole-v1", 20, 3),
 }
 

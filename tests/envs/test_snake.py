@@ -243,6 +243,7 @@ def test_resumes_exactly(training):
         ({"render_mode": "window"}, "rgb_array, ansi"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*render_mode")
 def test_bad_keywords_are_refused(keywords, message):
     with pytest.raises(qcade.UsageError, match=message):
         qcade.make("Snake", **keywords)

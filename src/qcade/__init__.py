@@ -3,11 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from qcade.envs.snake.registration import register_snake as _register_snake
 from qcade.errors import RunError, UsageError
 
 if TYPE_CHECKING:
     from qcade.agent import Agent
     from qcade.api import Run, evaluate, load, make, resume, train
+    from qcade.planning.api import plan
     from qcade.scores import Evaluation
 
 __version__ = "0.1.0"
@@ -20,15 +22,21 @@ __all__ = [
     "evaluate",
     "load",
     "make",
+    "plan",
     "resume",
     "train",
 ]
+
+# Planning without a guide needs no PyTorch, which qcade.api imports.
+_HOMES = {"plan": "qcade.planning.api", "Evaluation": "qcade.scores"}
+
+_register_snake()
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that --help and worker processes never wait for PyTorch.
     if name in __all__:
-        return getattr(importlib.import_module("qcade.api"), name)
+        return getattr(importlib.import_module(_HOMES.get(name, "qcade.api")), name)
     raise AttributeError(f"module 'qcade' has no attribute {name!r}")
 
 

@@ -24,6 +24,7 @@ BENCHMARKS = {
     "memory": "learning.memory",
     "mario": "learning.mario",
     "viewing": "viewing.main",
+    "planning": "planning.main",
     "tables": "tables.main",
 }
 

@@ -84,8 +84,12 @@ def _distance(policy, episodes, **where):
 def mario():
     level = "SuperMarioBros-1-1-v0"
     record.save("mario", "random", _distance("random", 16, env=level))
-    for action in range(5):
-        record.save("mario", f"constant:{action}", _distance(f"constant:{action}", 2, env=level))
+    for action in range(5):  # by 300 steps each is dead, or stuck for good
+        record.save(
+            "mario",
+            f"constant:{action}",
+            _distance(f"constant:{action}", 2, env=level, max_steps=300),
+        )
     goal = 2 * record.load("mario")["figures"]["random"]["distance"]
     settings = dict(memory="lstm", minutes=30, seed=FIRST_SEED, eval_episodes=0, stop_window=32)
     # A margin over the goal, since the test is on fresh episodes.

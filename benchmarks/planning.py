@@ -7,6 +7,7 @@ import argparse
 import copy
 import random
 import statistics
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,6 @@ import gymnasium
 
 import qcade
 from benchmarks.record import save
-from qcade.config.snake_recipe import SNAKE
 from qcade.planning.options import DEPTH, GAMMA
 from qcade.planning.snake import SnakeSimulator
 
@@ -46,7 +46,7 @@ def snake(size, playouts, **keywords):
 
 def trained():
     started = time.process_time()
-    run = qcade.train("Snake", seed=SEED, out=RUN, overwrite=True, **SNAKE)
+    run = qcade.train("Snake", seed=SEED, out=RUN, overwrite=True)
     seconds = round(time.process_time() - started, 1)
     evaluation = qcade.evaluate(run.agent, 20, SEED)
     return {**summary(evaluation), "steps": run.steps, "cpu_seconds": seconds}
@@ -112,10 +112,10 @@ FIGURES = {
 }
 
 
-def main(words=None):
+def main(words=()):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figures", nargs="*", metavar="FIGURE", help=", ".join(FIGURES))
-    names = parser.parse_args(words).figures or FIGURES
+    names = parser.parse_args(list(words)).figures or FIGURES
     if unknown := set(names) - FIGURES.keys():
         parser.error(f"there is no figure {min(unknown)}")
     for name in names:
@@ -123,4 +123,4 @@ def main(words=None):
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

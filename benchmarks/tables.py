@@ -99,7 +99,8 @@ def atari():
         "Breakout after 250,000 steps",
         "12",
         (
-            f"{breakout['score']:.1f} in the last 100 training games, {breakout['test']:.1f} on 30 fresh ones"
+            f"{breakout['score']:.1f} in the last 100 training games, "
+            f"{breakout['test']:.1f} on 30 fresh ones"
         ),
     )
     yield "Pong to +18 with a GPU and 16 cores", "60 s of training", "not measured"

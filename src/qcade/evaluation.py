@@ -11,14 +11,13 @@ from qcade.config.values import number
 from qcade.envs.describe import build_and_describe
 from qcade.envs.group import Plan
 from qcade.envs.runner import Episode, Runner
-from qcade.envs.source import ATARI_EPISODE_STEPS, Source
+from qcade.envs.source import Source, default_step_cap
 from qcade.errors import RunError, UsageError, suggestion
 from qcade.nets.network import QNetwork
 from qcade.scores import Evaluation, summarize
 from qcade.spec import Spec
 from qcade.state import Array, derived_seed
 
-STEP_CAP = 10_000
 MOST_SLOTS = 32
 MOST_EMULATORS = 16
 
@@ -33,9 +32,7 @@ class Interrupted(Exception):
 def step_cap(spec: Spec, settings: Settings) -> int | None:
     if settings.eval_max_steps or settings.max_episode_steps:
         return settings.eval_max_steps
-    if spec.family != "other":
-        return ATARI_EPISODE_STEPS
-    return None if spec.episode_limit else STEP_CAP
+    return default_step_cap(spec)
 
 
 def check_fits(trained: Spec, spec: Spec, name: str) -> None:

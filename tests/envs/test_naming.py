@@ -17,6 +17,7 @@ from tests import toys
         (" cartpole-V1", "CartPole-v1"),
         ("CartPole", "CartPole-v1"),
         ("mario", "Mario"),
+        ("MarioBros", "MarioBros"),
         ("supermariobros-2-1-v0", "SuperMarioBros-2-1-v0"),
         ("popgym-repeatfirsteasy-v0", "popgym-RepeatFirstEasy-v0"),
         ("gymnasium.envs:Acrobot-v1", "gymnasium.envs:Acrobot-v1"),

@@ -47,8 +47,15 @@ PAIR: Choices = dict(feedback=True)
 # Laid over the above for the environments that they name.
 TUNED: dict[str, Choices] = {
     "CartPole-v1": dict(
-        num_envs=32, hidden=(64, 64), steps_per_update=32.0, block_updates=4, lr=3e-3, n_step=16,
-        cut_traces=False, target_tau=0.3, epsilon_end=0.2, epsilon_steps=10_000, eval_every=2_500,
+        hidden=(64, 64), batch_size=128, lr=2e-3, target_tau=0.15, epsilon_end=0.1,
+        epsilon_steps=5_000, eval_every=2_500,
+    ),
+    # Steps are nearly free, so it takes many for each update. One random move can end a long
+    # snake, so epsilon falls almost to nothing.
+    "Snake": dict(
+        steps=3_000_000, num_envs=128, steps_per_update=64.0, replay_size=300_000,
+        learning_starts=10_000, epsilon_end=0.002, epsilon_steps=200_000, lr_steps=3_000_000,
+        lr_end_fraction=0.1, eval_every=250_000, log_every=25_000,
     ),
     "MountainCar-v0": dict(
         hidden=(64, 64), batch_size=128, lr=2e-3, cut_traces=False, epsilon_hold=100

@@ -15,7 +15,7 @@ _ATARI = re.compile(
     r"(?P<ale>ale/)?(?P<game>[\w ]+?)(?P<style>noframeskip|deterministic)?(-v(?P<version>[045]))?",
     re.IGNORECASE,
 )
-_MARIO = re.compile(r"(super)?mario(bros)?(-(?P<level>[1-8]-[1-4]))?(-v0)?", re.IGNORECASE)
+_MARIO = re.compile(r"(mario|supermario(bros)?)(-(?P<level>[1-8]-[1-4]))?(-v0)?", re.IGNORECASE)
 _BUILT_IN = {"snake": "Snake", "qcade/snake-v0": "Snake"}
 SNAKE_ID = registration.SNAKE_ID
 

@@ -18,6 +18,14 @@ from qcade.spec import Spec
 Env = gymnasium.Env[Any, Any]
 
 ATARI_EPISODE_STEPS = 27_000  # 30 minutes of play
+STEP_CAP = 10_000
+
+
+def default_step_cap(spec: Spec) -> int | None:
+    """Where a scored episode is cut, so that an endless one ends."""
+    if spec.family != "other":
+        return ATARI_EPISODE_STEPS
+    return None if spec.episode_limit else STEP_CAP
 
 
 def layers(env: Env) -> list[Env]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from qcade.config.values import number, read_settings
 from qcade.envs.describe import describe
-from qcade.envs.source import ATARI_EPISODE_STEPS, Source
+from qcade.envs.source import Source, default_step_cap
 from qcade.errors import UsageError, notes
 from qcade.machine import usable_cores
 from qcade.planning import outputs
@@ -33,21 +33,12 @@ from qcade.planning.options import (
 from qcade.planning.trial import faithful_copier
 from qcade.planning.workers import play_all
 from qcade.scores import summarize
-from qcade.spec import Spec
 
 if TYPE_CHECKING:
     from qcade.agent import Agent
     from qcade.planning.guide import Guide
 
 PathLike = str | os.PathLike[str]
-
-STEP_CAP = 10_000  # as in evaluation, where the environment declares no limit
-
-
-def _step_cap(spec: Spec) -> int | None:
-    if spec.family != "other":
-        return ATARI_EPISODE_STEPS
-    return None if spec.episode_limit else STEP_CAP
 
 
 def _guided(guide: Any, env: Any, env_args: dict[str, Any], threads: int) -> tuple["Guide", Source]:
@@ -79,7 +70,7 @@ def _examined(
             defaults = dict(gamma=guide.settings.gamma, exploration=GUIDED_EXPLORATION, depth=depth)
         copier = faithful_copier(env, source, spec)
     options = Options(**defaults | chosen)
-    return Job(source, spec, copier, options, guide, seed, max_steps or _step_cap(spec))
+    return Job(source, spec, copier, options, guide, seed, max_steps or default_step_cap(spec))
 
 
 def _play(job: Job, tasks: list[Task], workers: int, records: Path | None) -> list[Played]:

@@ -47,12 +47,12 @@ def efficient():
 
 
 def quantiles():
-    """At the peer's settings, as near as the two can be."""
+    """At the peer's settings, as near as can be. Its target too stays fixed for 128 updates."""
     zoo = dict(
         algo="qrdqn", atoms=10, hidden=(256, 256), lr=2.3e-3, batch_size=64, steps_per_update=2,
         target_every=256, epsilon_end=0.04, epsilon_steps=8_000, optimizer_epsilon=0.01 / 64,
         clip_grad_norm=0, normalize=False, normalize_returns=False, n_step=1,
-        steps=CARTPOLE.most_steps,
+        block_updates=32, steps=CARTPOLE.most_steps,
     )  # fmt: skip
     for seed in seeds(3):
         record.save("quantiles", str(seed), _race(CARTPOLE, seed, **zoo))

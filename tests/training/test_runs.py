@@ -228,7 +228,7 @@ def test_cuda_captured_equals_eager_resumes_exactly_and_moves(algo, caplog):
 
 
 def test_held_exploration_comes_in_runs_and_keeps_epsilons_share():
-    explore = HeldExploration({"age": np.ones(500)}, longest=10)
+    explore = HeldExploration(np.ones(500, [("age", int)]), longest=10)
     q, generator = np.tile(np.eye(1000)[0], (500, 1)), np.random.default_rng(0)
     actions = np.array([explore(q, None, 0.3, generator) for _ in range(100)])[20:]
     assert (actions > 0).mean() == pytest.approx(0.3, abs=0.02)

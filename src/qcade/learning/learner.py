@@ -50,6 +50,7 @@ class Learner:
         self.block: Tensors = {}
         self.used = settings.block_updates
         device = online.device
+        self.midpoints = midpoints(settings.atoms, device)
         names = [f"{name}{member}" for member in range(settings.members) for name in ("loss", "q")]
         self.sums = {
             name: torch.zeros((), device=device) for name in (*names, "target_0_lower", "edge_mass")
@@ -143,8 +144,7 @@ class Learner:
             return losses.scalar_loss(predicted, target, self.settings.loss)
         if self.settings.head == "categorical":
             return losses.categorical_loss(predicted, target)
-        if fractions is None:
-            fractions = midpoints(self.settings.atoms, predicted.device)
+        fractions = self.midpoints if fractions is None else fractions
         return losses.quantile_loss(predicted, target, fractions)
 
     def _fit(self, batch: Tensors) -> Tensors:

@@ -211,3 +211,12 @@ def test_the_learning_rate_falls_to_its_floor():
         learner.settings, lr=1.0, lr_steps=100, lr_end_fraction=0.5
     )
     assert [learner.learning_rate(step) for step in (0, 50, 999)] == [1, 0.75, 0.5]
+
+
+def test_dead_units_moments_are_flushed_and_live_ones_kept():
+    learner = learner_with_rows(algo="dqn")
+    optimizer, learner.updates = learner.optimizers[0], 127
+    learner.fit = lambda batch: None
+    optimizer.first[:2] = torch.tensor([-1e-35, -1e-20])
+    learner.update(0)
+    assert optimizer.first[:2].tolist() == [0, pytest.approx(-1e-20, rel=1e-6, abs=0)]

@@ -19,6 +19,8 @@ from qcade.replay.ring import Ring
 from qcade.replay.sampling import build_sampler
 from qcade.state import State, derived_seed
 
+FLUSH_UPDATES = 128
+
 
 def progress(step: int, over: int) -> float:
     """How far a linear schedule has come; one of no length never moves."""
@@ -93,6 +95,8 @@ class Learner:
         self.used += 1
         self.updates += 1
         self.summed["fits"] += 1
+        for optimizer in self.optimizers if self.updates % FLUSH_UPDATES == 0 else ():
+            optimizer.flush_tiny_moments()
 
     def _fractions(self, *shape: int) -> Tensors:
         if self.settings.head != "implicit":

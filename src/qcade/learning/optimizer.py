@@ -60,6 +60,11 @@ class Optimizer:
             gradient.div_(norm.div_(settings.clip_grad_norm).clamp_(min=1))
         getattr(self, f"_{settings.optimizer}")(lr)
 
+    def flush_tiny_moments(self) -> None:
+        """A dead unit's moments decay into denormal numbers, which processors handle slowly."""
+        for moment in (self.first, self.second):
+            moment.masked_fill_(moment.abs() < 1e-30, 0)
+
     def _adam(self, lr: Tensor) -> None:
         adam(
             [self.weights], [self.gradient], [self.first], [self.second], [], [self.steps],

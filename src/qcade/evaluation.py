@@ -55,7 +55,7 @@ class Evaluator:
             if trained:
                 check_fits(trained, spec, source.name.text)
             on_error.pop_all()
-        self.spec, self.episodes, self.cap = spec, episodes, step_cap(spec, settings)
+        self.spec, self.episodes = spec, episodes
         self.capture = settings.capture
         # A user's game may be scarce, so it gets no more copies than training had.
         slots = MOST_SLOTS if source.is_gymnasiums_own else settings.num_envs
@@ -63,7 +63,13 @@ class Evaluator:
         reported = ("distance", "flag") if spec.family == "mario" else ()
         log_info = tuple(dict.fromkeys((*settings.log_info, *reported)))
         plan = Plan(
-            source, spec, log_info, settings.env_timeout_seconds, settings.restore_steps, first_slot
+            source,
+            spec,
+            log_info,
+            settings.env_timeout_seconds,
+            settings.restore_steps,
+            first_slot,
+            step_cap(spec, settings),
         )
         self.runner = Runner(plan, min(slots, episodes), settings.workers, env)
 
@@ -111,7 +117,7 @@ class Evaluator:
 
     def run(self, player: Player, seed: int, stopped: Callable[[], object] = bool) -> Evaluation:
         runner, finished = self.runner, list[Episode]()
-        runner.start(derived_seed(seed, "evaluation"), self.episodes, self.cap)
+        runner.start(derived_seed(seed, "evaluation"), self.episodes)
         actions, steps = np.zeros(runner.count, np.int64), 0
         while True:
             runner.send(actions)

@@ -1,5 +1,6 @@
 """Budgets, evaluation, the agent, and starting from other runs."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -234,3 +235,9 @@ def test_held_exploration_comes_in_runs_and_keeps_epsilons_share():
     assert (actions > 0).mean() == pytest.approx(0.3, abs=0.02)
     repeats = ((actions[1:] == actions[:-1]) & (actions[1:] > 0)).sum() / (actions[1:] > 0).sum()
     assert repeats == pytest.approx(1 - 1 / 2.929, abs=0.02)  # 1 + 1/2 + ... + 1/10 steps a run
+
+
+def test_a_capped_episode_still_reports_its_info():
+    agent = qcade.train(toys.Counter, log_info=["pid"], **QUICK).agent
+    found = qcade.evaluate(agent, 2, max_steps=3)
+    assert (found.capped, found.info) == (2, {"pid": os.getpid()})

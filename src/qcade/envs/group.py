@@ -29,6 +29,7 @@ class Plan:
     timeout_seconds: float = 0.0
     restore_steps: int = 0
     first_slot: int = 0  # evaluation's slots follow training's, so that ports never clash
+    step_cap: int | None = None  # where the runner cuts an episode
 
 
 @dataclass
@@ -88,15 +89,18 @@ class Group:
         self.episodes[index] = _Episode(seed, [] if self.plan.restore_steps else None, checksum)
 
     def _step(self, index: int, action: int) -> dict[str, Any] | None:
+        """Returns the `info` of a step that ends an episode."""
         result = self._env(index).step(self.plan.spec.actions.value(action))
         info = self.writer.step(index, action, result)
+        columns = self.writer.columns
+        ended = columns["last"][index] or columns["age"][index] == self.plan.step_cap
         episode = self.episodes[index]
         if episode and episode.actions is not None:
             episode.actions.append(action)
             episode.checksum = zlib.crc32(self.bytes[index], episode.checksum)
             if len(episode.actions) > self.plan.restore_steps:
                 episode.actions = None
-        return info
+        return info if ended else None
 
     def step(self, actions: list[int], seeds: dict[int, int]) -> Report:
         """Reset the slots in `seeds`, and step the others that are not IDLE."""

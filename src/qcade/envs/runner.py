@@ -57,9 +57,9 @@ class Runner:
         self.said: set[str] = set()
         self.start(0)
 
-    def start(self, seed: int, episodes: int | None = None, step_cap: int | None = None) -> None:
+    def start(self, seed: int, episodes: int | None = None) -> None:
         """Begin afresh. With `episodes`, each slot plays its fixed share and then rests."""
-        self.seed, self.limit, self.step_cap = seed, episodes, step_cap
+        self.seed, self.limit = seed, episodes
         self.rows["last"] = True
         self.numbers = np.arange(self.count) - self.count
         self.returns = np.zeros((self.count, len(self.plan.spec.parts)))
@@ -99,8 +99,8 @@ class Runner:
             self.clipped += rows["reward"].clip(-1, 1)
         ended = rows["last"] & stepping
         capped = None
-        if self.step_cap:
-            capped = stepping & ~rows["terminal"] & (rows["age"] >= self.step_cap)
+        if self.plan.step_cap:
+            capped = stepping & ~rows["terminal"] & (rows["age"] >= self.plan.step_cap)
             rows["last"] |= capped
             ended |= capped
         episodes = [

@@ -7,7 +7,6 @@ the other has gone. The pickles on them pass only between qcade's own processes.
 import contextlib
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -17,13 +16,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from qcade.children import become_child, close_pipes, start_child
 from qcade.envs.group import Group, Plan
 from qcade.envs.watchdog import Watchdog
 from qcade.errors import RunError, UsageError
 from qcade.state import Array
-
-# Never the user's __main__, so a script needs no guard.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from qcade.envs.workers import serve; serve()"
 
 
 class WorkerLost(Exception):
@@ -51,13 +48,7 @@ class Worker:
         self.building = True
         self.killed = False
         message = packed(plan) + pickle.dumps(slots)
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            process_group=0 if os.name == "posix" else None,  # out of a terminal's Ctrl-C
-        )
+        self.process = start_child(serve)
         # The worker times each step itself. This catches a hang that Python cannot interrupt.
         patience = plan.timeout_seconds and plan.timeout_seconds * (len(slots) + 1) + 2
         self.watchdog = Watchdog(patience, self._kill)
@@ -97,9 +88,7 @@ class Worker:
 
     def hang_up(self) -> None:
         self.watchdog.close()
-        for pipe in (self.process.stdin, self.process.stdout):
-            with contextlib.suppress(OSError):
-                pipe.close()  # type: ignore[union-attr]
+        close_pipes(self.process)
 
     def close(self) -> None:
         self.hang_up()
@@ -119,14 +108,8 @@ def _leave_with_parent(parent: int) -> None:
 
 
 def serve() -> None:
-    # The parent decides when to stop. A handler, unlike SIG_IGN, is not inherited by a game.
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: None)
     threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # an environment's print must not reach the pipe
+    requests, answers = become_child()
 
     def answer(message: Any) -> None:
         answers.write(pickle.dumps(message))

@@ -104,8 +104,8 @@ class RowWriter:
             self.columns[name][index] = 0
         self._arrive(index, observation, info, last=False)
 
-    def step(self, index: int, action: int, result: Any) -> dict[str, Any] | None:
-        """Returns the `info` of a step that ends an episode."""
+    def step(self, index: int, action: int, result: Any) -> dict[str, Any]:
+        """Returns the step's `info`."""
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise Misbehaved(f"step returned {reprlib.repr(result)}, not five values. {OLD_API}")
         observation, reward, terminated, truncated, info = result
@@ -126,7 +126,7 @@ class RowWriter:
         if self.arcade:
             columns["life_lost"][index] = info["life_lost"]
         self._arrive(index, observation, info, last)
-        return info if last else None
+        return info
 
     def _arrive(self, index: int, observation: Any, info: dict[str, Any], last: bool) -> None:
         for field in self.spec.fields:

@@ -4,8 +4,6 @@ import contextlib
 import os
 import pickle
 import queue
-import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Generator
@@ -14,11 +12,9 @@ from typing import IO, Any
 
 import cloudpickle
 
+from qcade.children import become_child, close_pipes, start_child
 from qcade.errors import RunError, UsageError
 from qcade.planning.episodes import Job, Played, Task, play
-
-# Never the user's __main__, so a script needs no guard.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from qcade.planning.workers import serve; serve()"
 
 
 class _CannotTravel(Exception):
@@ -28,13 +24,7 @@ class _CannotTravel(Exception):
 class _Worker:
     def __init__(self, job: bytes) -> None:
         self.job = job
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            process_group=0 if os.name == "posix" else None,  # out of a terminal's Ctrl-C
-        )
+        self.process = start_child(serve)
 
     def play(self, task: Task) -> Played:
         assert self.process.stdin and self.process.stdout
@@ -54,9 +44,7 @@ class _Worker:
 
     def close(self) -> None:
         self.process.wait()
-        for pipe in (self.process.stdin, self.process.stdout):
-            with contextlib.suppress(OSError):
-                pipe.close()  # type: ignore[union-attr]
+        close_pipes(self.process)
 
 
 def _packed(job: Job) -> bytes | None:
@@ -117,13 +105,7 @@ def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
 
 
 def serve() -> None:
-    # The parent decides when to stop. A handler, unlike SIG_IGN, is not inherited by a game.
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: None)
-    pipe, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # an environment's print must not reach the pipe
+    pipe, answers = become_child()
     requests = queue.SimpleQueue[Any]()
     threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
     job: Job | None = None

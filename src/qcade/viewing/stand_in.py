@@ -16,6 +16,7 @@ from typing import IO, Any
 import cloudpickle
 import torch
 
+from qcade.children import become_child, start_child
 from qcade.envs.source import Source
 from qcade.errors import RunError, UsageError
 from qcade.nets import bodies
@@ -25,7 +26,6 @@ from qcade.state import Array
 from qcade.viewing.playthrough import Playthrough
 from qcade.viewing.show import Command, Show
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from qcade.viewing.stand_in import main; main()"
 PARTING_SECONDS = 2.0
 
 
@@ -59,13 +59,7 @@ class StandIn:
     ) -> None:
         self.commands, self.publish = commands, publish
         self.closing = False
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            process_group=0 if os.name == "posix" else None,  # out of a terminal's Ctrl-C
-        )
+        self.process = start_child(main)
         opening = (game, _weights(network), step)
         threading.Thread(target=self._tell, args=(opening,), daemon=True).start()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -118,13 +112,12 @@ def _relay(pipe: IO[bytes], commands: "queue.SimpleQueue[Command]", newest: dict
 
 
 def main() -> None:
-    requests, frames = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # an environment's print must not reach the pipe
+    requests, frames = become_child()
     torch.set_num_threads(1)
 
     def publish(message: str) -> None:
-        print(message, file=frames, flush=True)
+        frames.write(message.encode() + b"\n")
+        frames.flush()
 
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         game, weights, step = pickle.load(requests)

@@ -48,12 +48,9 @@ def test_every_preset_finds_the_true_values(algo):
     agent = qcade.train(toys.Fork, algo=algo, **FORK | exact).agent
     expected = toys.Fork.Q
     if algo in PRESETS and PRESETS[algo].rule.get("next_value") == "soft":
-        # Munchausen's fixed point keeps each state's best value, and widens the gaps.
-        found = values_along(agent, 0, 1)
-        assert found[:, 1] == pytest.approx(expected[:, 1], abs=0.12)
-        assert (found[:, 0] < expected[:, 0] - 0.2).all()
-    else:
-        assert values_along(agent, 0, 1) == pytest.approx(expected, abs=0.12)
+        # Munchausen keeps the best value. A worse action also pays 0.9 of the clipped bonus.
+        expected = expected - [0.9 / agent._network.reward_scale.item(), 0]
+    assert values_along(agent, 0, 1) == pytest.approx(expected, abs=0.12)
 
 
 @pytest.mark.parametrize(

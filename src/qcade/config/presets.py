@@ -150,16 +150,19 @@ PRESETS: dict[str, Preset] = {
     "efficient": Preset(
         "For slow simulators: the fewest steps, whatever the compute",
         dict(
-            next_value="double", dueling=True, layer_norm=True, loss="squared", num_envs=4,
-            steps_per_update=1.0, target_tau=0.02, act_with="target",
+            dueling=True, layer_norm=True, loss="squared", num_envs=4, target_tau=0.02,
+            act_with="target",
         ),
         atari=dict(
             steps=100_000, center_frames=True, n_step=10, optimizer="adam", lr=2e-4,
             optimizer_epsilon=1.5e-4, clip_grad_norm=10.0, learning_starts=2_000,
             replay_size=100_000, epsilon_end=0.01, epsilon_steps=10_000, eval_epsilon=0.001,
-            eval_every=20_000, log_every=1_000,
+            next_value="double", steps_per_update=1.0, eval_every=20_000, log_every=1_000,
         ),
-        small=dict(steps=50_000, n_step=5, epsilon_steps=4_000, eval_every=2_500),
+        small=dict(
+            td_lambda=0.8, window=16, block_updates=8, steps_per_update=4.0, replay_size=20_000,
+            epsilon_steps=15_000,
+        ),
     ),
 }  # fmt: skip
 

@@ -5,7 +5,7 @@ import sys
 
 from benchmarks import tables
 
-# Each is a module's function. Together they take about four hours on 2 cores.
+# Each is a module's function. Together they take a few hours on 2 cores.
 BENCHMARKS = {
     "peer": "stable_baselines.main",
     "races": "races.main",

@@ -55,9 +55,8 @@ class HeldExploration:
     def __init__(self, rows: Array, longest: int) -> None:
         self.ages, self.longest = rows["age"], longest
         self.mean_length = sum(1 / length for length in range(1, longest + 1))
-        self.held = np.zeros(
-            (2, len(rows)), np.int64
-        )  # each slot's action, and the steps it has left
+        # Each slot's action, and the steps that it has left.
+        self.held = np.zeros((2, len(rows)), np.int64)
 
     def __call__(
         self, q: Array, mask: Array | None, epsilon: float | Array, generator: np.random.Generator

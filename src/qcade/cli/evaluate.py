@@ -17,12 +17,7 @@ def add_arguments(parser: flags.Parser) -> None:
     )
     parser.add_argument("--episodes", metavar="N", help="how many (20)")
     parser.add_argument("--seed", default="0", metavar="N", help="picks the episodes (0)")
-    parser.add_argument(
-        "--epsilon", metavar="X", help="the rate of random actions (the run's eval_epsilon)"
-    )
-    parser.add_argument("--max-steps", metavar="N", help="cut each episode here")
-    flags.add_settings(parser, ["env_args"])
-    flags.add_agent_flags(parser)
+    flags.add_episode_flags(parser)
     flags.add_json(parser)
 
 

@@ -103,6 +103,16 @@ def add_agent_flags(parser: Parser) -> None:
     add_trust(parser)
 
 
+def add_episode_flags(parser: Parser) -> None:
+    """For every command in which a run's agent plays episodes."""
+    parser.add_argument(
+        "--epsilon", metavar="X", help="the rate of random actions (the run's eval_epsilon)"
+    )
+    parser.add_argument("--max-steps", metavar="N", help="cut each episode here")
+    add_settings(parser, ["env_args"])
+    add_agent_flags(parser)
+
+
 def load_agent(run: str, args: argparse.Namespace) -> "Agent":
     import torch
 

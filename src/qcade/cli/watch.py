@@ -32,12 +32,7 @@ def add_page_flags(parser: flags.Parser) -> None:
 def add_play_flags(parser: flags.Parser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or weights file")
     parser.add_argument("--seed", default="0", metavar="N", help="of the first episode (0)")
-    parser.add_argument(
-        "--epsilon", metavar="X", help="the rate of random actions (the run's eval_epsilon)"
-    )
-    parser.add_argument("--max-steps", metavar="N", help="cut each episode here")
-    flags.add_settings(parser, ["env_args"])
-    flags.add_agent_flags(parser)
+    flags.add_episode_flags(parser)
 
 
 def start_playing(args: argparse.Namespace) -> "Playthrough":

@@ -57,13 +57,33 @@ def test_flat_optimizers_match_pytorchs(name, reference):
     )
     optimizer, other = Optimizer(ours, settings), reference(theirs.parameters())
     for _ in range(12):
-        optimizer.step(ours(x).square().mean(), torch.tensor(0.01))
+        optimizer.differentiate(ours(x).square().mean())
+        optimizer.step(torch.tensor(0.01))
         other.zero_grad()
         theirs(x).square().mean().backward()
         torch.nn.utils.clip_grad_value_(theirs.parameters(), 0.2)
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         other.step()
     assert_close(ours.weight, theirs.weight, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("loss", ["huber", "squared"])
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("dueling", [False, True])
+@pytest.mark.parametrize("more", [{}, dict(next_value="clipped", prioritized=True, frame_stack=2)])
+def test_gradients_by_hand_match_autograd(loss, layer_norm, dueling, more):
+    given = dict(more, loss=loss, layer_norm=layer_norm, dueling=dueling, hidden=(8, 5))
+    by_hand, reference = (learner_with_rows(reward_scale=1.0, **given) for _ in range(2))
+    assert by_hand.by_hand and by_hand.online.each[0].plain
+    for member in (*reference.online.each, *reference.target.each):
+        member.plain = None
+    for step in range(10):
+        by_hand.update(step)
+        reference.update(step)
+        for ours, theirs in zip(by_hand.optimizers, reference.optimizers, strict=True):
+            assert theirs.gradient.any()
+            assert_close(ours.gradient, theirs.gradient, atol=1e-5, rtol=1e-4)
+    assert by_hand.recent() == pytest.approx(reference.recent(), rel=1e-4)
 
 
 def test_soft_and_hard_targets():

@@ -52,6 +52,7 @@ class Learner:
         self.block: Tensors = {}
         self.used = settings.block_updates
         device = online.device
+        self.by_hand = device.type == "cpu" and not settings.freeze
         self.midpoints = midpoints(settings.atoms, device)
         names = [f"{name}{member}" for member in range(settings.members) for name in ("loss", "q")]
         self.sums = {
@@ -151,30 +152,44 @@ class Learner:
         fractions = self.midpoints if fractions is None else fractions
         return losses.quantile_loss(predicted, target, fractions)
 
+    def _differentiate(self, index: int, batch: Tensors, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Fills a member's gradient. Returns its predictions and their unreduced losses."""
+        member, optimizer = self.online.each[index], self.optimizers[index]
+        target = batch[f"target{index}"]
+        if member.plain and self.by_hand:
+            q, visits = member.plain.forward(batch)
+            actions = batch["action"].reshape(-1, 1)
+            predicted = q.gather(1, actions).view_as(target)
+            slopes = losses.scalar_slope(predicted - target, self.settings.loss).view(-1, 1)
+            member.plain.backward(
+                visits, actions, slopes * weights.view(-1, 1), optimizer.gradients
+            )
+            return predicted, self._losses(predicted, target, None)
+        with torch.enable_grad():
+            predicted = self._predict(member, index, batch)
+            each = self._losses(predicted, target, batch.get("fractions"))
+            optimizer.differentiate((each * weights).sum())
+        return predicted.detach(), each.detach()
+
+    @torch.no_grad()
     def _fit(self, batch: Tensors) -> Tensors:
         settings, valid = self.settings, batch["weight"] > 0
         shares = valid / valid.sum().clamp(min=1)
-        for index, (member, optimizer) in enumerate(
-            zip(self.online.each, self.optimizers, strict=True)
-        ):
-            target = batch[f"target{index}"]
-            with torch.enable_grad():
-                predicted = self._predict(member, index, batch)
-                each = self._losses(predicted, target, batch.get("fractions"))
-                loss = (each * (batch["weight"] * shares)).sum()
-            optimizer.step(loss, batch["lr"])
-            predicted = predicted.detach()
-            self.sums[f"loss{index}"] += loss.detach()
+        weights = batch["weight"] * shares
+        for index, optimizer in enumerate(self.optimizers):
+            predicted, each = self._differentiate(index, batch, weights)
+            optimizer.step(batch["lr"])
+            self.sums[f"loss{index}"] += (each * weights).sum()
             self.sums[f"q{index}"] += (self.online.atoms(predicted).mean() * shares).sum()
             if index == 0 and "slot" in batch:
                 scalar = settings.head == "scalar"
-                errors = (predicted - target).abs().squeeze(-1) if scalar else each.detach().abs()
+                errors = ((predicted - batch["target0"]).squeeze(-1) if scalar else each).abs()
                 self.sampler.update(batch["slot"][0], losses.window_errors(errors, valid))
         for layer in self.spectral:
             layer.refine()
         if settings.target_tau:
-            for weights, optimizer in zip(self.target_weights, self.optimizers, strict=True):
-                weights.lerp_(optimizer.all_weights, settings.target_tau)
+            for target, optimizer in zip(self.target_weights, self.optimizers, strict=True):
+                target.lerp_(optimizer.all_weights, settings.target_tau)
         return {}
 
     def recent(self) -> dict[str, float]:

@@ -12,6 +12,11 @@ def scalar_loss(predicted: Tensor, target: Tensor, kind: str) -> Tensor:
     return measure(predicted, target, reduction="none").squeeze(-1)
 
 
+def scalar_slope(errors: Tensor, kind: str) -> Tensor:
+    """The derivative of `scalar_loss`, from prediction minus target."""
+    return errors.clamp(-1, 1) if kind == "huber" else 2 * errors
+
+
 def project(target: Atoms, support: Tensor) -> Tensor:
     """Shares each atom between its two neighbours on an even support (Bellemare et al. 2017)."""
     assert target.probabilities is not None

@@ -7,7 +7,6 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from qcade.config.settings import Settings
 
@@ -40,19 +39,23 @@ class Optimizer:
         self.parameters = [p for p in module.parameters() if p.requires_grad]
         self.weights = self.all_weights[: sum(p.numel() for p in self.parameters)]
         self.gradient = torch.zeros_like(self.weights)
-        self.gradients = _views(self.gradient, self.parameters)
+        views = _views(self.gradient, self.parameters)
+        self.gradients: dict[Tensor, Tensor] = dict(zip(self.parameters, views, strict=True))
         self.first, self.second = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.steps = self.weights.new_zeros(())
 
     def tensors(self) -> dict[str, Tensor]:
         return {"first": self.first, "second": self.second, "steps": self.steps}
 
-    def step(self, loss: Tensor, lr: Tensor) -> None:
-        settings, gradient = self.settings, self.gradient
+    def differentiate(self, loss: Tensor) -> None:
         found = torch.autograd.grad(
             loss, self.parameters, allow_unused=True, materialize_grads=True
         )
-        torch._foreach_copy_(self.gradients, found)
+        torch._foreach_copy_(list(self.gradients.values()), found)
+
+    def step(self, lr: Tensor) -> None:
+        """Follows whatever `gradients` holds."""
+        settings, gradient = self.settings, self.gradient
         if settings.clip_grad_value:
             gradient.clamp_(-settings.clip_grad_value, settings.clip_grad_value)
         if settings.clip_grad_norm:
@@ -66,9 +69,10 @@ class Optimizer:
             moment.masked_fill_(moment.abs() < 1e-30, 0)
 
     def _adam(self, lr: Tensor) -> None:
-        adam(
+        self.steps += 1
+        torch._fused_adam_(
             [self.weights], [self.gradient], [self.first], [self.second], [], [self.steps],
-            fused=True, amsgrad=False, beta1=BETAS[0], beta2=BETAS[1], lr=lr, weight_decay=0.0,
+            amsgrad=False, beta1=BETAS[0], beta2=BETAS[1], lr=lr, weight_decay=0.0,
             eps=self.settings.optimizer_epsilon, maximize=False,
         )  # fmt: skip
 

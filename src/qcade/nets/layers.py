@@ -68,10 +68,10 @@ def linear(inputs: int, outputs: int, settings: Settings) -> nn.Linear:
 
 def dense(widths: Sequence[int], settings: Settings) -> nn.Sequential:
     """Hidden layers from `widths[0]` inputs. Layer i is `i.linear`, whatever the switches."""
-    return nn.Sequential(*(_Hidden(*pair, settings) for pair in itertools.pairwise(widths)))
+    return nn.Sequential(*(Hidden(*pair, settings) for pair in itertools.pairwise(widths)))
 
 
-class _Hidden(nn.Module):
+class Hidden(nn.Module):
     def __init__(self, inputs: int, outputs: int, settings: Settings) -> None:
         super().__init__()
         self.linear = linear(inputs, outputs, settings)

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from qcade.config.settings import Settings
+from qcade.nets.encoders import is_plain_host_tensor
 from qcade.nets.heads import Head
 from qcade.nets.layers import NoisyLinear, dense
 from qcade.nets.memory import Memory
+from qcade.nets.plain import Plain, is_plain
 from qcade.nets.torsos import Torso, build_torsos
 from qcade.nets.values import Atoms, unrescale
 from qcade.spec import Spec
@@ -32,6 +34,7 @@ class Member(nn.Module):
         features = widths[-1] + (actions + 1) * settings.feedback
         self.memory = Memory(features, settings) if settings.recurrent else None
         self.head = Head(self.memory.size if self.memory else features, actions, settings)
+        self.plain = Plain(self.towers[0], self.head) if is_plain(spec, settings) else None
 
     def _feedback(self, inputs: Tensors) -> Tensor:
         """The action and the squashed reward that led to each row; zeros at an episode's start."""
@@ -45,7 +48,10 @@ class Member(nn.Module):
         self, inputs: Tensors, state: Tensor | None = None, fractions: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Rows as [T, B, ...], frames stacked, to [T, B, actions, atoms] and the new state."""
-        rows, batch = inputs[self.towers[0].inputs[0].key].shape[:2]
+        first = inputs[self.towers[0].inputs[0].key]
+        rows, batch = first.shape[:2]
+        if self.plain and not torch.is_grad_enabled() and is_plain_host_tensor(first):
+            return self.plain.forward(inputs)[0].view(rows, batch, -1, 1), None
         features = [torso(inputs) for torso in self.towers]
         x = features[0] if self.trunk is None else self.trunk(torch.cat(features, 1))
         if self.fed_actions:

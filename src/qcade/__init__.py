@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from qcade.api import Run, evaluate, load, make, resume, train
     from qcade.planning.api import plan
     from qcade.scores import Evaluation
+    from qcade.sweeps.api import sweep
+    from qcade.sweeps.results import Sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,17 +20,24 @@ __all__ = [
     "Evaluation",
     "Run",
     "RunError",
+    "Sweep",
     "UsageError",
     "evaluate",
     "load",
     "make",
     "plan",
     "resume",
+    "sweep",
     "train",
 ]
 
 # Planning without a guide needs no PyTorch, which qcade.api imports.
-_HOMES = {"plan": "qcade.planning.api", "Evaluation": "qcade.scores"}
+_HOMES = {
+    "plan": "qcade.planning.api",
+    "Evaluation": "qcade.scores",
+    "sweep": "qcade.sweeps.api",
+    "Sweep": "qcade.sweeps.results",
+}
 
 _register_snake()
 

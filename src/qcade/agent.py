@@ -1,6 +1,5 @@
 """A trained agent, one observation at a time."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 
 from qcade import user_code
 from qcade.acting import epsilon_greedy
-from qcade.config.values import merged, number
+from qcade.config.values import number
 from qcade.envs.source import Env, Source
 from qcade.envs.writer import Misbehaved, write_observation
 from qcade.errors import UsageError
@@ -79,7 +78,7 @@ class Agent:
         else:
             user_code.require_trust(settings.env, self._trust)
             source = Source.of(settings.env).configured(settings, evaluation)
-        return replace(source, args=merged(source.args, env_args or {}))
+        return source.with_args(env_args or {})
 
     def _rate(self, obs: Any, reward: float, prev_action: Any) -> tuple[Array, Tensors]:
         spec = self._network.spec

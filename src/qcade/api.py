@@ -12,10 +12,10 @@ import numpy as np
 from qcade import devices
 from qcade.agent import Agent
 from qcade.config.settings import Settings
-from qcade.config.values import number, read_settings
+from qcade.config.values import read_settings
 from qcade.envs.source import Env, Source
 from qcade.errors import UsageError
-from qcade.evaluation import Evaluator
+from qcade.evaluation import Evaluator, Terms, episode_count, score_network
 from qcade.nets.bodies import torso_name
 from qcade.runs.folder import Folder, find_weights
 from qcade.runs.logs import Row, read_rows
@@ -27,8 +27,6 @@ from qcade.training.signals import StopSignals
 from qcade.training.trainer import Trainer
 from qcade.viewing.onlookers import Follower, Onlookers, Viewing
 from qcade.viewing.progress import ProgressDisplay
-
-DEFAULT_EPISODES = 20
 
 OnMetrics = Callable[[Row], object]
 
@@ -217,24 +215,15 @@ def evaluate(
     threads: int = 1,
 ) -> Evaluation:
     """Play whole episodes with an agent, a run, or on `env` "random" or "constant:ACTION"."""
-    given = read_settings(
-        {"seed": seed, "eval_max_steps": max_steps, "env_args": env_args, "threads": threads}
-    )
-    seed, env_args = given.pop("seed", 0), given.pop("env_args", {})
-    count = DEFAULT_EPISODES if episodes is None else number("episodes", episodes, int, 1, 10**6)
+    terms, count = Terms.read(seed, epsilon, max_steps, env_args), episode_count(episodes)
+    threads = read_settings({"threads": threads}).get("threads", 1)
     if isinstance(agent, str) and agent.lower().partition(":")[0] in ("random", "constant"):
         if env is None or epsilon is not None:
             raise UsageError(f"The {agent} policy needs an environment, and takes no epsilon.")
-        settings = Settings(num_envs=8, env_args=env_args, **given)
+        settings = Settings(num_envs=8, env_args=terms.env_args, eval_max_steps=terms.max_steps)
         evaluator = Evaluator(Source.chosen(env).configured(settings), settings, count, None)
         with contextlib.closing(evaluator):
-            return evaluator.run(evaluator.baseline(agent, seed), seed)
+            return evaluator.run(evaluator.baseline(agent, terms.seed), terms.seed)
     agent = agent if isinstance(agent, Agent) else load(agent)
-    network = agent._network
-    settings = replace(network.settings, **given)
-    epsilon = settings.eval_epsilon if epsilon is None else number("epsilon", epsilon, float, 0, 1)
-    evaluator = Evaluator(
-        agent._source(env, env_args, evaluation=True), settings, count, network.spec
-    )
-    with contextlib.closing(evaluator), devices.configured(str(network.device), settings.threads):
-        return evaluator.run(evaluator.agent(network, epsilon, seed), seed)
+    source = agent._source(env, terms.env_args, evaluation=True)
+    return score_network(agent._network, source, count, terms, threads)

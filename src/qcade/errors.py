@@ -24,6 +24,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
 
 
+def printable(text: str) -> str:
+    """A user's text on one line, with nothing in it that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

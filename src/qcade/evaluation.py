@@ -2,12 +2,15 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from qcade import devices
 from qcade.acting import Actor, random_actions
-from qcade.config.settings import Settings
-from qcade.config.values import number
+from qcade.config.settings import MOST_STEPS, Settings
+from qcade.config.values import number, read_settings
 from qcade.envs.describe import build_and_describe
 from qcade.envs.group import Plan
 from qcade.envs.runner import Episode, Runner
@@ -18,6 +21,7 @@ from qcade.scores import Evaluation, summarize
 from qcade.spec import Spec
 from qcade.state import Array, derived_seed
 
+DEFAULT_EPISODES = 20
 MOST_SLOTS = 32
 MOST_EMULATORS = 16
 
@@ -27,6 +31,30 @@ Player = Callable[[], Array]
 
 class Interrupted(Exception):
     """The evaluation was asked to stop, and has no result."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How episodes are played. None leaves it as the run has it."""
+
+    seed: int = 0
+    epsilon: float | None = None
+    max_steps: int | None = None
+    env_args: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, seed: Any, epsilon: Any, max_steps: Any, env_args: Any) -> "Terms":
+        given = read_settings({"seed": seed, "env_args": env_args})
+        return cls(
+            given.get("seed", 0),
+            None if epsilon is None else number("epsilon", epsilon, float, 0, 1),
+            None if max_steps is None else number("max_steps", max_steps, int, 1, MOST_STEPS),
+            given.get("env_args", {}),
+        )
+
+
+def episode_count(episodes: Any) -> int:
+    return DEFAULT_EPISODES if episodes is None else number("episodes", episodes, int, 1, 10**6)
 
 
 def step_cap(spec: Spec, settings: Settings) -> int | None:
@@ -138,3 +166,19 @@ class Evaluator:
 
     def close(self) -> None:
         self.runner.close()
+
+
+def score_network(
+    network: QNetwork,
+    source: Source,
+    episodes: int,
+    terms: Terms,
+    threads: int,
+    stopped: Callable[[], object] = bool,
+) -> Evaluation:
+    settings = network.settings
+    settings = replace(settings, eval_max_steps=terms.max_steps or settings.eval_max_steps)
+    epsilon = settings.eval_epsilon if terms.epsilon is None else terms.epsilon
+    evaluator = Evaluator(source, settings, episodes, network.spec)
+    with contextlib.closing(evaluator), devices.configured(str(network.device), threads):
+        return evaluator.run(evaluator.agent(network, epsilon, terms.seed), terms.seed, stopped)

@@ -11,19 +11,18 @@ from qcade.envs.runner import Episode
 _STUDENT_T = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764, 5: 2.5706}
 
 
+def student_factor(freedom: int) -> float:
+    """How many standard errors make half of a 95% interval."""
+    # Beyond the table, the Cornish-Fisher series is within 0.001.
+    terms = (1.959964, 2.372272, 2.822499, 2.55585, 1.6)
+    return _STUDENT_T.get(freedom) or sum(x / freedom**power for power, x in enumerate(terms))
+
+
 def confidence_interval(values: Sequence[float]) -> tuple[float, float]:
     """Student's 95% interval for the mean. One value gives none: both ends are NaN."""
-    if (freedom := len(values) - 1) < 1:
+    if len(values) < 2:
         return math.nan, math.nan
-    # Beyond the table, the Cornish-Fisher series is within 0.001.
-    series = (
-        1.959964
-        + 2.372272 / freedom
-        + 2.822499 / freedom**2
-        + 2.55585 / freedom**3
-        + 1.6 / freedom**4
-    )
-    margin = _STUDENT_T.get(freedom, series) * statistics.stdev(values) / math.sqrt(len(values))
+    margin = student_factor(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
     return statistics.fmean(values) - margin, statistics.fmean(values) + margin
 
 

@@ -1,24 +1,42 @@
-"""Play whole episodes with a run's agent, or with a baseline policy."""
+"""Play whole episodes with a run's agent, every trial of a sweep, or a baseline policy."""
 
 import argparse
 from pathlib import Path
 
 from qcade.cli import flags
 from qcade.cli.output import Result, evaluation_result
+from qcade.cli.sweep import sweep_result
+from qcade.config.values import number
 from qcade.errors import UsageError
 
 
 def add_arguments(parser: flags.Parser) -> None:
     parser.add_argument(
-        "run", metavar="RUN", help="a run's folder or weights file; with --policy, an environment"
+        "run", metavar="RUN", help="a run, a weights file or a sweep; with --policy, an environment"
     )
     parser.add_argument(
         "--policy", metavar="random|constant:ACTION", help="a baseline in place of an agent"
     )
     parser.add_argument("--episodes", metavar="N", help="how many (20)")
     parser.add_argument("--seed", default="0", metavar="N", help="picks the episodes (0)")
+    parser.add_argument("--workers", metavar="N", help="for a sweep, trials at a time")
     flags.add_episode_flags(parser)
     flags.add_json(parser)
+
+
+def _retest(path: Path, args: argparse.Namespace) -> Result:
+    from qcade.evaluation import episode_count
+    from qcade.nets.bodies import torso_name
+    from qcade.sweeps.api import worker_count
+    from qcade.sweeps.jobs import Test
+    from qcade.sweeps.retesting import Retest
+    from qcade.training.signals import StopSignals
+
+    torso, signals = args.torso and torso_name(args.torso), StopSignals()
+    test = Test(episode_count(args.episodes), flags.episode_terms(args), args.weights, torso)
+    threads = number("threads", args.threads, int, 1, 1024)
+    retest = Retest(path, test, args.env, args.device, threads, args.trust)
+    return sweep_result(retest.run(worker_count(args.workers), signals), signals)
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -30,6 +48,12 @@ def run(args: argparse.Namespace) -> Result:
             f"There is no run at {args.run}. Give a run's folder or a weights file, or for a "
             "baseline on an environment add --policy random."
         )
+    from qcade.runs.folder import LEDGER
+
+    if not args.policy and ((path := Path(args.run).expanduser()) / LEDGER).is_file():
+        return _retest(path, args)
+    if args.workers:
+        raise UsageError("--workers is for a sweep's folder. Leave it out.")
     from qcade import api
 
     evaluation = api.evaluate(

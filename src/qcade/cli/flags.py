@@ -10,6 +10,7 @@ from qcade.errors import UsageError, suggestion
 
 if TYPE_CHECKING:
     from qcade.agent import Agent
+    from qcade.evaluation import Terms
 
 _TABLE_FLAGS = {
     "env_args": "--env-arg",
@@ -111,6 +112,13 @@ def add_episode_flags(parser: Parser) -> None:
     parser.add_argument("--max-steps", metavar="N", help="cut each episode here")
     add_settings(parser, ["env_args"])
     add_agent_flags(parser)
+
+
+def episode_terms(args: argparse.Namespace) -> "Terms":
+    from qcade.evaluation import Terms
+
+    env_args = given_settings(args, ["env_args"]).get("env_args")
+    return Terms.read(args.seed, args.epsilon, args.max_steps, env_args)
 
 
 def load_agent(run: str, args: argparse.Namespace) -> "Agent":

@@ -18,6 +18,7 @@ COMMANDS = {
     "record": ("record", "write a video of an agent"),
     "report": ("report", "plot runs, as a page or a picture"),
     "export": ("export", "write an agent as ONNX"),
+    "sweep": ("sweep", "train many settings over several seeds, and rank them"),
     "algos": ("algos", "list the presets"),
     "plan": ("plan", "choose each move by tree search"),
 }

@@ -1,4 +1,4 @@
-"""Plot runs, as one self-contained page or as a picture."""
+"""Plot runs or sweeps, as one self-contained page or as a picture."""
 
 import argparse
 from pathlib import Path
@@ -9,12 +9,18 @@ from qcade.errors import import_extra
 
 
 def add_arguments(parser: flags.Parser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or one of runs")
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        metavar="RUN_OR_SWEEP",
+        help="a run's or a sweep's folder, or one of runs",
+    )
     parser.add_argument("--out", required=True, metavar="FILE.html|.png", help="the report")
     flags.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
+    from qcade.runs.folder import LEDGER
     from qcade.viewing.comparison import compare, find_runs
     from qcade.viewing.outputs import output_kind, replacing
 
@@ -23,8 +29,16 @@ def run(args: argparse.Namespace) -> Result:
     import_extra("matplotlib", "report")
     from qcade.viewing import charts, report
 
-    runs = find_runs([Path(run).expanduser() for run in args.runs])
-    content = (charts.picture if kind == ".png" else report.page)(compare(runs))
+    paths = list(dict.fromkeys(Path(run).expanduser() for run in args.runs))
+    sweeps = [path for path in paths if (path / LEDGER).is_file()]
+    runs = find_runs([path for path in paths if path not in sweeps])
+    comparisons = compare(runs) if runs else []
+    for path in sweeps:
+        from qcade.sweeps.reporting import sweep_comparisons
+
+        own, trials = sweep_comparisons(path)
+        comparisons, runs = comparisons + own, runs + trials
+    content = (charts.picture if kind == ".png" else report.page)(comparisons)
     with replacing(out) as partial:
         partial.write_bytes(content)
     text = f"Wrote {out}: {len(runs):,} run{'s' * (len(runs) > 1)}"

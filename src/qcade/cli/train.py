@@ -1,7 +1,6 @@
 """Train an agent. Every setting defaults to the preset's choice for the environment."""
 
 import argparse
-import signal
 from typing import TYPE_CHECKING
 
 from qcade.cli import flags
@@ -84,7 +83,7 @@ def train_and_report(request: "Request", args: argparse.Namespace) -> Result:
     )
     if done.stopped_by == "signal":
         tell(f"Saved. To carry on: {command_line('resume', path)}")
-        return Result(text, summary, 130 if signals.received == signal.SIGINT else 143)
+        return Result(text, summary, signals.status)
     if done.resumed_from == done.steps:
         extend = command_line("resume", path, "--steps", 2 * done.steps)
         tell(f"This run is done. To extend it: {extend}")

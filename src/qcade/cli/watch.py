@@ -2,13 +2,11 @@
 
 import argparse
 import contextlib
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qcade.cli import flags
 from qcade.cli.output import Result
-from qcade.config.values import number
 from qcade.errors import import_extra
 from qcade.viewing.address import FIRST_PORT, Address
 
@@ -36,19 +34,16 @@ def add_play_flags(parser: flags.Parser) -> None:
 
 
 def start_playing(args: argparse.Namespace) -> "Playthrough":
-    seed = number("seed", args.seed, int, 0, 2**31)
-    epsilon = None if args.epsilon is None else number("epsilon", args.epsilon, float, 0, 1)
-    max_steps = None if args.max_steps is None else number("max_steps", args.max_steps, int, 1)
-    env_args = flags.given_settings(args, ["env_args"]).get("env_args", {})
+    terms = flags.episode_terms(args)
     agent = flags.load_agent(args.run, args)
     from qcade.viewing.activity import is_training
     from qcade.viewing.playthrough import Playthrough
 
-    network, source = agent._network, agent._source(None, env_args, evaluation=True)
+    network, source = agent._network, agent._source(None, terms.env_args, evaluation=True)
     # Past the slots of training, its evaluation and its own page, so that ports never clash.
     busy = is_training(Path(args.run).expanduser())
     slot = 2 * network.settings.num_envs + 1 if busy else 0
-    return Playthrough(network, source, seed, epsilon, max_steps, slot)
+    return Playthrough(network, source, terms.seed, terms.epsilon, terms.max_steps, slot)
 
 
 def add_arguments(parser: flags.Parser) -> None:
@@ -71,4 +66,4 @@ def run(args: argparse.Namespace) -> Result:
         await_first_weights(path)
         with contextlib.closing(start_playing(args)) as play, StopSignals() as signals:
             watch(play, path, find_weights(path, args.weights), server, lambda: signals.received)
-    return Result("Stopped watching.", status=130 if signals.received == signal.SIGINT else 143)
+    return Result("Stopped watching.", status=signals.status)

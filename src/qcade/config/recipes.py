@@ -41,8 +41,12 @@ ATARI_ON_GPU: Choices = dict(
     log_every=10_000,
 )  # fmt: skip
 
-# One game may want the button held while the other fires only on a new press.
-PAIR: Choices = dict(feedback=True)
+# One game may want the button held while the other fires only on a new press. Finding that out
+# takes longer exploration, and evaluation keeps the published rate of random actions.
+PAIR: Choices = dict(feedback=True, epsilon_steps=150_000, replay_size=250_000, eval_epsilon=0.01)
+
+# A jump needs a new press too. Progress is paid at once, so a short horizon is enough.
+MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fraction=0.2)
 
 # Laid over the above for the environments that they name.
 TUNED: dict[str, Choices] = {

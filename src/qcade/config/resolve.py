@@ -49,39 +49,46 @@ def environment_keywords(given: Choices, family: Family, device: str) -> Choices
     return merged(defaults, given.get("env_args", {}))
 
 
-def _torso(spec: Spec) -> str:
+def default_torso(spec: Spec) -> str:
     if not spec.images:
         return "mlp"
     largest = max(max(field.picture[:2]) for field in spec.images)
     return "grid" if largest <= LARGEST_GRID else "nature"
 
 
-def _auto(given: Choices, spec: Spec, device: str) -> Choices:
-    if spec.family != "other":
-        recipe = {**recipes.ATARI, **(recipes.ATARI_ON_GPU if device != "cpu" else {})}
-        recipe |= recipes.PAIR if len(spec.parts) > 1 else {}
-    else:
-        by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
-        recipe = {"torso": _torso(spec), **by_torso[_torso(spec)]}
-    tuned = recipes.TUNED.get(given.get("env", ""), {})
+def suits_tuning(given: Choices) -> bool:
+    """Whether a recipe made for one environment, as it comes, still applies."""
     altered = any(map(given.get, ("env_args", "hide", "flicker")))
-    if tuned and not altered and given.get("memory", "none") == "none":
-        if not tuned.keys() <= given.keys():
-            notes.info(f"auto uses its recipe for {given['env']}.")
-        recipe = overlay(recipe, tuned)
-    steps = given.get("steps", recipe["steps"])
-    recipe["learning_starts"] = min(recipe["learning_starts"], steps // 4)
-    recipe["epsilon_steps"] = min(recipe["epsilon_steps"], steps // 2)
-    if given.get("head", "scalar") != "scalar":
-        recipe = overlay(recipe, {"n_step": 3})
-    return recipe
+    return not altered and given.get("memory", "none") == "none"
+
+
+def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
+    if spec.family != "other":
+        recipe = {**recipes.ATARI, **(recipes.ATARI_ON_GPU if given["device"] != "cpu" else {})}
+        recipe |= recipes.PAIR if len(spec.parts) > 1 else {}
+        return recipe | (recipes.MARIO if spec.family == "mario" else {})
+    by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
+    recipe = {"torso": default_torso(spec), **by_torso[default_torso(spec)]}
+    own = recipes.TUNED.get(given.get("env", ""), {}) if tuned else {}
+    if not own.keys() <= given.keys() | {"workers"}:
+        notes.info(f"auto uses its recipe for {given['env']}.")
+    return overlay(recipe, own)
+
+
+def _auto_follows(recipe: Choices, given: Choices) -> Choices:
+    steps = (recipe | given)["steps"]
+    recipe = recipe | {
+        "learning_starts": min(recipe["learning_starts"], steps // 4),
+        "epsilon_steps": min(recipe["epsilon_steps"], steps // 2),
+    }
+    return recipe if given.get("head", "scalar") == "scalar" else overlay(recipe, {"n_step": 3})
 
 
 def _named(algo: str, spec: Spec) -> Choices:
     preset = PRESETS[algo]
     if spec.family != "other":
         return overlay(overlay(NATURE, preset.rule), preset.atari)
-    small = {**SMALL, "torso": _torso(spec), **({"hidden": (128,)} if spec.images else {})}
+    small = {**SMALL, "torso": default_torso(spec), **({"hidden": (128,)} if spec.images else {})}
     return overlay(overlay(small, preset.rule), preset.small)
 
 
@@ -148,12 +155,24 @@ def _threads(settings: Settings, spec: Spec, cores: int) -> int:
     return min(8, cores)
 
 
-def resolve(given: Choices, spec: Spec, cores: int) -> Settings:
-    """`given` holds a real device and the environment's final keywords."""
+def defaults(given: Choices, spec: Spec, tuned: bool) -> Choices:
+    """The preset's own choices for this environment and device."""
     algo = given.get("algo", "auto")
-    preset = _auto(given, spec, given["device"]) if algo == "auto" else _named(algo, spec)
-    if spec.family == "mario":
-        preset |= MARIO
+    preset = _auto(given, spec, tuned) if algo == "auto" else _named(algo, spec)
+    return preset | (MARIO if spec.family == "mario" else {})
+
+
+def resolve(given: Choices, spec: Spec, cores: int, pinned: Choices | None = None) -> Settings:
+    """`given` holds a real device and the environment's final keywords.
+
+    `pinned` is an earlier answer of `defaults`, to use in place of today's.
+    """
+    algo = given.get("algo", "auto")
+    if given.get("eval_episodes") == 0:
+        given = {"stop_on": "train_mean", **given}
+    preset = dict(pinned or defaults(given, spec, suits_tuning(given)))
+    if algo == "auto":
+        preset = _auto_follows(preset, given)
     preset |= _followers(preset, given, spec)
     if given.keys() & {"episodes", "minutes"}:
         preset["steps"] = None

@@ -102,10 +102,14 @@ def keywords(name: str, pairs: list[str]) -> dict[str, Any]:
             value = ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             value = text
-        for key in reversed(path.split(".")):
-            value = {key: value}
-        table = merged(table, value)
+        table = merged(table, nested(path, value))
     return table
+
+
+def nested(path: str, value: Any) -> dict[str, Any]:
+    """Tables that hold `value` at a dotted path."""
+    key, dot, rest = path.partition(".")
+    return {key: nested(rest, value) if dot else value}
 
 
 def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from gymnasium.wrappers import TimeLimit
 
 from qcade import user_code
 from qcade.config.settings import Settings
+from qcade.config.values import merged
 from qcade.envs import naming
 from qcade.envs.obscured import Obscured
 from qcade.errors import RunError, UsageError
@@ -105,6 +106,9 @@ class Source:
             flicker=settings.flicker,
             hide=settings.hide,
         )
+
+    def with_args(self, more: dict[str, Any]) -> "Source":
+        return replace(self, args=merged(self.args, more))
 
     @property
     def is_instance(self) -> bool:

@@ -50,7 +50,7 @@ class Plain:
         self.layers = [
             (
                 (layer.linear.weight, layer.linear.bias),
-                layer.norm and (layer.norm.weight, layer.norm.bias, layer.norm.eps),
+                (layer.norm.weight, layer.norm.bias, layer.norm.eps) if layer.norm else None,
             )
             for layer in torso.dense
             if isinstance(layer, Hidden)

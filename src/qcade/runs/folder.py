@@ -18,6 +18,7 @@ from qcade.runs.files import PARTIAL, write_atomically, writing
 
 RUNS = Path("runs")
 LOCK = ".lock"
+LEDGER = "sweep.json"  # marks a sweep's folder
 _OWN = re.compile(
     r"(config\.toml|(model|best)\.safetensors|(metrics|episodes)\.jsonl|snapshots/\d+\.safetensors"
     r"|checkpoint/(manifest\.json|(state|rows)-[\d-]+\.safetensors)"
@@ -101,12 +102,15 @@ class Folder:
         # A link must not lead a deletion out of the folder.
         return [file for file in own if file.parent == self.path or not file.parent.is_symlink()]
 
-    def check_free(self, overwrite: bool) -> None:
+    def check_place(self) -> None:
         existing = next(
             path for path in (self.path, *self.path.absolute().parents) if path.exists()
         )
         if not existing.is_dir():
             raise UsageError(f"{existing} is a file, not a folder. Choose another --out.")
+
+    def check_free(self, overwrite: bool) -> None:
+        self.check_place()
         if self.holds_run():
             if not overwrite:
                 raise UsageError(
@@ -129,6 +133,12 @@ class Folder:
             for file in self.own_files():
                 if file not in (self.config, self.manifest):
                     file.unlink()
+
+    def wait_until_free(self, seconds: float) -> None:
+        """Gives a process that is on its way out the time to save."""
+        if (self.path / LOCK).exists():
+            with contextlib.suppress(OSError), filelock.FileLock(self.path / LOCK, seconds):
+                pass
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -162,6 +172,8 @@ def find_weights(run: Path, weights: str | int | None = None) -> Path:
                 f"{run} is one file, so --weights has nothing to choose. Give its folder."
             )
         return run
+    if (run / LEDGER).is_file():
+        raise UsageError(f"{run} is a sweep. Give one of its runs, from {run / 'trials'}.")
     folder = Folder(run)
     named = {"latest": folder.model, "best": folder.best}
     file = named.get(choice) or folder.snapshot(number("weights (latest, best or a step)", choice))

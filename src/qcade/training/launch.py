@@ -66,9 +66,7 @@ class _Launcher:
         spec = self._describe(request.source.configured(Settings(**given)))
         settings = settling.new_settings(request, given, spec)
         network, loaded = self._network(spec, settings, fresh=True)
-        if "head" in loaded and "epsilon_start" not in given:
-            # The loaded policy already knows the game: it refills the replay itself.
-            settings = network.settings = replace(settings, epsilon_start=settings.epsilon_end)
+        settings = network.settings = settling.after_transfer(settings, given, loaded)
         place = request.out or RUNS / "new"
         self._check_disk(spec, settings, Folder(place))
         eval_source = self._eval_source(request.source, settings, spec)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from qcade import machine
-from qcade.config.settings import Settings
+from qcade.config.settings import MOST_STEPS, Settings
 from qcade.errors import UsageError, notes
 from qcade.nets.network import QNetwork
 from qcade.replay.ring import row_bytes
@@ -19,7 +19,7 @@ PROGRAM_BYTES = 400 * 2**20
 COPIES_OF_WEIGHTS = 7  # online, target, gradients, two moments, and a checkpoint's copies
 
 
-def _size(count: float) -> str:
+def size_text(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:,.1f} MB"
 
 
@@ -35,6 +35,9 @@ class Needs:
         # A block's observations, raw and then twice as floats.
         self.block = 9 * stacked * settings.windows_per_block * read
         self.rest = PROGRAM_BYTES + COPIES_OF_WEIGHTS * self.weights + self.block
+        self.total = int(
+            self.rest + min(settings.replay_size, settings.steps or MOST_STEPS) * self.row
+        )
 
 
 def fit_in_memory(settings: Settings, needs: Needs, asked_for: bool) -> Settings:
@@ -45,14 +48,15 @@ def fit_in_memory(settings: Settings, needs: Needs, asked_for: bool) -> Settings
         return settings
     if rows < settings.least_replay:
         raise UsageError(
-            f"The network and its batches need {_size(needs.rest)}, and {_size(memory)} of memory "
-            "is usable. Lower hidden, batch_size or frame_stack, or shrink the observations."
+            f"The network and its batches need {size_text(needs.rest)}, and {size_text(memory)} "
+            "of memory is usable. Lower hidden, batch_size or frame_stack, or shrink the "
+            "observations."
         )
     rows = max(settings.least_replay, int(f"{str(rows)[:2]:0<{len(str(rows))}}"))
     problem = (
         f"A replay of {settings.replay_size:,} rows needs "
-        f"{_size(settings.replay_size * needs.row)}, "
-        f"and {_size(memory - needs.rest)} of memory is usable."
+        f"{size_text(settings.replay_size * needs.row)}, "
+        f"and {size_text(memory - needs.rest)} of memory is usable."
     )
     if asked_for:
         raise UsageError(f"{problem} Use --replay-size {rows} or less.")
@@ -62,7 +66,7 @@ def fit_in_memory(settings: Settings, needs: Needs, asked_for: bool) -> Settings
 
 def check_disk(settings: Settings, needs: Needs, folder: Path, used: int = 0) -> None:
     """`used` is what this run's files already take there."""
-    steps = settings.steps or 10**15
+    steps = settings.steps or MOST_STEPS
     held = min(settings.replay_size, steps)
     # The previous checkpoint stays whole while the rows that replace its oldest are written.
     fresh = min(held, settings.checkpoint_every or held, max(0, steps - held))
@@ -74,9 +78,9 @@ def check_disk(settings: Settings, needs: Needs, folder: Path, used: int = 0) ->
     free = shutil.disk_usage(existing).free + used
     if peak > free:
         raise UsageError(
-            f"Checkpoints need {_size(peak)} at their peak, and {_size(free)} is free at {folder}. "
-            "Free some space, or leave the replay out of them with --no-checkpoint-replay "
-            "(checkpoint_replay = false)."
+            f"Checkpoints need {size_text(peak)} at their peak, and {size_text(free)} is free "
+            f"at {folder}. Free some space, or leave the replay out of them with "
+            "--no-checkpoint-replay (checkpoint_replay = false)."
         )
 
 

@@ -35,10 +35,14 @@ def new_settings(request: Request, given: dict[str, Any], spec: Spec) -> Setting
             )
         if request.eval_source is None:
             given["eval_episodes"] = 0
-    if given.get("eval_episodes") == 0:
-        given.setdefault("stop_on", "train_mean")
     settings = resolve(given, spec, machine.usable_cores())
     return fit_in_memory(settings, Needs(spec, settings), asked_for="replay_size" in given)
+
+
+def after_transfer(settings: Settings, given: dict[str, Any], loaded: set[str]) -> Settings:
+    """A loaded policy already knows the game, so it refills the replay itself."""
+    knows = "head" in loaded and "epsilon_start" not in given
+    return replace(settings, epsilon_start=settings.epsilon_end) if knows else settings
 
 
 def _same(name: str, stored: Any, given: Any) -> bool:

@@ -29,8 +29,13 @@ class StopSignals:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    @property
+    def status(self) -> int:
+        """The exit status that a command then has."""
+        return 0 if not self.received else 130 if self.received == signal.SIGINT else 143
+
     def reraise(self) -> None:
         if self.received == signal.SIGINT:
             raise KeyboardInterrupt
         if self.received:
-            raise SystemExit(128 + signal.SIGTERM)
+            raise SystemExit(self.status)

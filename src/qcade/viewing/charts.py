@@ -4,17 +4,20 @@ import contextlib
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import matplotlib
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from qcade.viewing.comparison import Band, Comparison
+from qcade.errors import printable
+from qcade.viewing.comparison import Band, Comparison, Effect, spelled
 from qcade.viewing.curves import Panel
 
 # Middle tones, which show on white and on black.
@@ -24,6 +27,8 @@ COLOURS = (
 )  # fmt: skip
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 COLUMNS = 3
+LONGEST_TICK = 24
+LEGEND_LETTERS = 170
 _INK, _GRID = "#566070", "#e3e6eb"
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a run's name is only that
@@ -100,11 +105,46 @@ def _draw(axes: Axes, panel: Panel, bands: list[Band | None]) -> None:
         axis.set_major_formatter(FuncFormatter(_short))
 
 
+def _draw_effect(axes: Axes, effect: Effect) -> None:
+    axes.set_ylabel("test score")
+    if effect.continuous:
+        axes.scatter(effect.values, effect.scores, 14, COLOURS[0], alpha=0.7, lw=0)
+        if 0 < 20 * min(effect.values) < max(effect.values):
+            axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(FuncFormatter(_short))
+        return
+    numbers = all(isinstance(value, int | float) for value in effect.values)
+    names = list(dict.fromkeys(map(spelled, sorted(effect.values) if numbers else effect.values)))
+    for place, name in enumerate(names):
+        pairs = zip(effect.values, effect.scores, strict=True)
+        scores = [score for value, score in pairs if spelled(value) == name]
+        spread = np.linspace(-0.25, 0.25, len(scores) + 2)[1:-1]
+        axes.scatter(place + spread, scores, 14, COLOURS[0], alpha=0.6, lw=0)
+        axes.hlines(np.mean(scores), place - 0.3, place + 0.3, COLOURS[1], lw=2.5)
+    labels = [_fitted(name, LONGEST_TICK) for name in names]
+    axes.set_xticks(range(len(names)), labels)
+    if sum(map(len, labels)) > 2 * LONGEST_TICK:
+        axes.tick_params("x", labelrotation=30)
+    axes.grid(False, axis="x")
+
+
+def _fitted(text: str, length: int) -> str:
+    return printable(text if len(text) <= length else text[: length - 1] + "…")
+
+
 def svg(panel: Panel, bands: list[Band | None]) -> str:
-    """For a page, whose theme gives the text and the grid their colours. It has no user's text."""
+    return _svg(lambda axes: _draw(axes, panel, bands))
+
+
+def effect_svg(effect: Effect) -> str:
+    return _svg(lambda axes: _draw_effect(axes, effect))
+
+
+def _svg(draw: Callable[[Axes], None]) -> str:
+    """For a page, whose theme gives the text and the grid their colours."""
     with _styled():
         figure, text = Figure((4.2, 2.6), layout="constrained"), io.StringIO()
-        _draw(figure.add_subplot(), panel, bands)
+        draw(figure.add_subplot())
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(text, format="svg", transparent=True, metadata=blank)
     drawing = "<svg" + text.getvalue().partition("<svg")[2]
@@ -113,7 +153,12 @@ def svg(panel: Panel, bands: list[Band | None]) -> str:
 
 def picture(comparisons: list[Comparison]) -> bytes:
     """Every plot in one PNG."""
-    plots = [comparison.plots() for comparison in comparisons]
+    comparisons = [comparison for comparison in comparisons if comparison.lines]
+    plots = [
+        [(f"Effect of {x.setting}", partial(_draw_effect, effect=x)) for x in comparison.effects]
+        + [(x.title, partial(_draw, panel=x, bands=bands)) for x, bands in comparison.plots()]
+        for comparison in comparisons
+    ]
     rows = [max(1, math.ceil(len(own) / COLUMNS)) for own in plots]
     heights = [
         2.8 * count + 0.6 + 0.22 * math.ceil(len(comparison.lines) / COLUMNS)
@@ -125,17 +170,19 @@ def picture(comparisons: list[Comparison]) -> bytes:
         for part, comparison, own, count in zip(parts, comparisons, plots, rows, strict=True):
             title = comparison.env + ("" if own else ": no metrics yet")
             part.suptitle(title, x=0.008, ha="left", size=14, weight="bold")
-            for place, (panel, bands) in enumerate(own, 1):
+            for place, (heading, draw) in enumerate(own, 1):
                 axes = part.add_subplot(count, COLUMNS, place)
-                axes.set_title(panel.title, loc="left", size=10, weight="bold")
-                _draw(axes, panel, bands)
+                axes.set_title(heading, loc="left", size=10, weight="bold")
+                draw(axes)
             styles = map(line_style, range(len(comparison.lines)))
             handles = [Line2D([], [], color=colour, linestyle=dashes) for colour, dashes in styles]
             labels = [
-                line.label + f" ({len(line.runs)} seeds, 95% interval)" * (len(line.runs) > 1)
+                _fitted(line.label, LEGEND_LETTERS)
+                + f" ({len(line.runs)} seeds, 95% interval)" * (len(line.runs) > 1)
                 for line in comparison.lines
             ]
-            part.legend(handles, labels, loc="outside lower center", ncols=COLUMNS, frameon=False)
+            columns = max(1, min(COLUMNS, LEGEND_LETTERS // max(map(len, labels))))
+            part.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
         content = io.BytesIO()
         figure.savefig(
             content,

@@ -2,17 +2,16 @@
 
 import json
 import os
-import statistics
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qcade.errors import UsageError, notes
-from qcade.runs.folder import Folder
-from qcade.scores import confidence_interval
+from qcade.runs.folder import LEDGER, Folder
+from qcade.scores import student_factor
 from qcade.state import Array
 from qcade.viewing.curves import History, Panel, panels, thinned
 
@@ -48,23 +47,28 @@ class Line:
         x = np.unique(np.concatenate([curve.x for curve in curves]))
         x = x[np.linspace(0, len(x) - 1, min(len(x), POINTS)).astype(int)]
         # Seeds log a few steps apart, so a run counts a little beyond its own ends.
-        slack = x[-1] * 0.002
+        slack = x[-1] * 0.01
         values = np.array([np.interp(x, *curve) for curve in curves])
         reached = np.array([(x >= own[0] - slack) & (x <= own[-1] + slack) for own, _ in curves])
         count = reached.sum(0)
         mean = (values * reached).sum(0) / count
         variance = ((values - mean) ** 2 * reached).sum(0) / np.maximum(count - 1, 1)
-        factors = {n: _margin_per_deviation(n) for n in set(count.tolist())}
+        factors = {
+            n: student_factor(n - 1) / n**0.5 if n > 1 else np.nan for n in set(count.tolist())
+        }
         return Band(x, mean, np.sqrt(variance) * [factors[n] for n in count.tolist()])
 
     def last(self, key: str) -> list[float]:
         return [value for run in self.runs if (value := run.history.last(key)) is not None]
 
 
-def _margin_per_deviation(count: int) -> float:
-    sample = range(count)
-    low, high = confidence_interval(sample)
-    return (high - low) / 2 / (statistics.stdev(sample) if count > 1 else 1)
+class Effect(NamedTuple):
+    """The scores that each value of one setting got in a sweep."""
+
+    setting: str
+    values: list[Any]  # one for each score
+    scores: list[float]
+    continuous: bool
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,10 @@ class Comparison:
     env: str
     lines: list[Line]
     differing: list[str]
+    # Of a sweep: what it found, its ranking with the headings first, and each setting's effect.
+    findings: list[str] = field(default_factory=list)
+    ranking: list[list[str]] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
 
     def plots(self) -> list[tuple[Panel, list[Band | None]]]:
         keys = (key for line in self.lines for run in line.runs for key in run.history.columns)
@@ -88,6 +96,9 @@ def spelled(value: Any) -> str:
 
 def _runs_in(path: Path, depth: int) -> list[Path]:
     folder = Folder(path)
+    if (path / LEDGER).is_file():
+        notes.warning(f"{path} is a sweep, and is left out. Name it by itself to report on it.")
+        return []
     if folder.config.is_file() and (folder.metrics.exists() or folder.holds_run()):
         return [path]
     inner = sorted(child for child in path.iterdir() if child.is_dir()) if depth else []
@@ -110,7 +121,7 @@ def find_runs(paths: list[Path]) -> list[Path]:
     return list(found.values())
 
 
-def _read(path: Path, name: str) -> LoggedRun:
+def read_run(path: Path, name: str) -> LoggedRun:
     folder = Folder(path)
     settings, history = asdict(folder.read_settings()), History(folder.metrics)
     history.refresh()
@@ -119,12 +130,12 @@ def _read(path: Path, name: str) -> LoggedRun:
     return LoggedRun(name, settings.pop("seed"), settings, history)
 
 
-def _labels(groups: list[list[LoggedRun]], differing: list[str]) -> list[str]:
+def _labels(groups: list[list[LoggedRun]], keys: list[str]) -> list[str]:
     """The first kind of name that is short and tells all the lines apart."""
     firsts = [runs[0] for runs in groups]
     names = [runs[0].name + f" and {len(runs) - 1} more" * (len(runs) > 1) for runs in groups]
     by_settings = [
-        ", ".join(f"{key}={spelled(run.settings[key])}" for key in differing) for run in firsts
+        ", ".join(f"{key}={spelled(run.settings[key])}" for key in keys) for run in firsts
     ]
     by_algo = [run.settings["algo"] for run in firsts]
     if len(groups) == 1 and len(groups[0]) == 1:
@@ -135,6 +146,11 @@ def _labels(groups: list[list[LoggedRun]], differing: list[str]) -> list[str]:
     return names
 
 
+def differing(runs: list[LoggedRun]) -> list[str]:
+    first = runs[0].settings
+    return [key for key in first if any(run.settings[key] != first[key] for run in runs)]
+
+
 def _comparison(env: str, runs: list[LoggedRun]) -> Comparison:
     groups: dict[tuple[str, int], list[LoggedRun]] = {}
     repeats = Counter[tuple[str, int]]()
@@ -143,10 +159,10 @@ def _comparison(env: str, runs: list[LoggedRun]) -> Comparison:
         settings = json.dumps(run.settings, sort_keys=True)
         groups.setdefault((settings, repeats[settings, run.seed]), []).append(run)
         repeats[settings, run.seed] += 1
-    first = runs[0].settings
-    differing = [key for key in first if any(run.settings[key] != first[key] for run in runs)]
-    labels = _labels(list(groups.values()), differing)
-    return Comparison(env, list(map(Line, labels, groups.values())), differing)
+    keys = differing(runs)
+    return Comparison(
+        env, list(map(Line, _labels(list(groups.values()), keys), groups.values())), keys
+    )
 
 
 def compare(paths: list[Path]) -> list[Comparison]:
@@ -155,6 +171,6 @@ def compare(paths: list[Path]) -> list[Comparison]:
     by_env: dict[str, list[LoggedRun]] = {}
     for path, place in zip(paths, places, strict=True):
         name = os.fsencode(place.relative_to(root).as_posix()).decode(errors="replace")
-        run = _read(path, name)
+        run = read_run(path, name)
         by_env.setdefault(run.settings["env"], []).append(run)
     return [_comparison(env, runs) for env, runs in by_env.items()]

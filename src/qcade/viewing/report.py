@@ -7,9 +7,10 @@ from html import escape
 from importlib import resources
 
 from qcade.scores import confidence_interval
-from qcade.viewing.charts import line_style, svg
+from qcade.viewing.charts import effect_svg, line_style, svg
 from qcade.viewing.comparison import Comparison, Line, spelled
 
+OPEN_ROWS = 10
 _RESULTS = ("Last evaluation", "Last training return", "Steps", "Time")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
@@ -45,9 +46,36 @@ def _results(line: Line) -> str:
     return _cells("td", (*scores, f"{steps:,.0f}", time))
 
 
+def _figures(drawings: Iterable[tuple[str, str]]) -> str:
+    figures = (
+        f'<figure class="card"><h2>{escape(title)}</h2>{x}</figure>' for title, x in drawings
+    )
+    return f'<div class="plots">{"".join(figures)}</div>'
+
+
+def _sweep(comparison: Comparison) -> Iterator[str]:
+    headings, *rows = comparison.ranking
+    cells = [_cells("th", row[:1]) + _cells("td", row[1:]) for row in rows]
+    yield _table(headings, cells[:OPEN_ROWS])
+    if cells[OPEN_ROWS:]:
+        yield f"<details><summary>The other {len(cells) - OPEN_ROWS:,}</summary>"
+        yield _table(headings, cells[OPEN_ROWS:]) + "</details>"
+    yield f"<p>{escape(' '.join(comparison.findings))}</p>"
+    if comparison.effects:
+        yield "<h3>Each setting's effect</h3><p>A dot is the mean test score of one set of "
+        yield "settings, and a bar is the mean of the dots.</p>"
+        yield _figures((effect.setting, effect_svg(effect)) for effect in comparison.effects)
+    yield "<h3>Training</h3>" * bool(comparison.lines)
+
+
 def _section(comparison: Comparison) -> Iterator[str]:
-    lines = comparison.lines
     yield f"<h1>{escape(comparison.env)}</h1>"
+    yield from _sweep(comparison) if comparison.ranking else ()
+    yield from _training(comparison) if comparison.lines else ()
+
+
+def _training(comparison: Comparison) -> Iterator[str]:
+    lines = comparison.lines
     yield _table(
         ("", "Seeds", *_RESULTS),
         (
@@ -60,11 +88,8 @@ def _section(comparison: Comparison) -> Iterator[str]:
             "<p>A line is the mean of the seeds that got that far. "
             "Bands and ± are 95% confidence intervals of that mean.</p>"
         )
-    figures = [
-        f'<figure class="card"><h2>{escape(panel.title)}</h2>{svg(panel, bands)}</figure>'
-        for panel, bands in comparison.plots()
-    ]
-    yield f'<div class="plots">{"".join(figures)}</div>' if figures else "<p>No metrics yet.</p>"
+    drawings = [(panel.title, svg(panel, bands)) for panel, bands in comparison.plots()]
+    yield _figures(drawings) if drawings else "<p>No metrics yet.</p>"
     if comparison.differing:
         yield "<h3>Settings that differ</h3>"
         yield _table(

@@ -1,0 +1,157 @@
+"""A sweep's own record: its settled settings, and how each trial ended."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from qcade.config.files import FORMAT, check_format
+from qcade.config.presets import Choices
+from qcade.config.settings import Settings
+from qcade.config.values import read_settings
+from qcade.errors import UsageError
+from qcade.runs.files import write_atomically
+from qcade.runs.folder import LEDGER, Folder
+from qcade.runs.logs import Log, read_rows
+from qcade.viewing.comparison import spelled
+
+OUTCOMES = "outcomes.jsonl"
+TRIALS = "trials"
+LONGEST_NAME = 64
+
+
+def label(chosen: Choices) -> str:
+    words = [
+        value if name == "variant" else f"{name}={spelled(value)}" for name, value in chosen.items()
+    ]
+    return ", ".join(words) or "as given"
+
+
+@dataclass
+class Setup:
+    """One set of settings, which is trained once for each seed."""
+
+    number: int
+    name: str  # its folder
+    chosen: Choices  # its value on each axis
+    given: Choices  # all that the sweep file says of it
+    fingerprints: dict[str, str | None]  # of the user's code
+    stored: Choices  # every setting but the seed; empty where the environment could not be built
+    memory_bytes: int = 0
+    fault: str | None = None
+
+    @staticmethod
+    def folder_name(number: int, chosen: Choices) -> str:
+        words = re.sub(r"[^\w=.+]+", "-", label(chosen) if chosen else "", flags=re.ASCII)
+        return f"{number:03}-{words}"[:LONGEST_NAME].rstrip("-.")
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings(**read_settings(self.stored))
+
+    @property
+    def env(self) -> str:
+        return str(self.given["env"])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["done", "failed", "pruned", "pending"] = "pending"
+    cause: str | None = None
+    score: float | None = None
+    test_episodes: int = 0
+    steps: int | None = None
+    train_seconds: float | None = None
+    stopped_by: str | None = None
+    curve: list[tuple[int, float]] = field(default_factory=list)  # what pruning compares
+
+
+@dataclass(frozen=True)
+class Trial:
+    setup: Setup
+    seed: int
+    run: Path
+    outcome: Outcome
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.setup.number, self.seed
+
+
+class Ledger:
+    """Setups are never forgotten, so one that leaves the sweep file can come back."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.defaults: dict[str, Choices] = {}
+        self.setups: list[Setup] = []
+        self.active: list[Setup] = []  # those that the sweep file asks for now
+        self.seeds: list[int] = []
+        self.ranges: list[str] = []  # the axes that are sampled from a range
+        self.outcomes: dict[tuple[int, int], Outcome] = {}
+        if (path / LEDGER).is_file():
+            try:
+                self._read()
+            except UsageError:
+                raise
+            except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+                raise UsageError(
+                    f"The record of the sweep in {path} is damaged ({error!r}). Restore {LEDGER} "
+                    f"and {OUTCOMES} from a copy, or choose another --out."
+                ) from None
+
+    def _read(self) -> None:
+        content = json.loads((self.path / LEDGER).read_bytes())
+        check_format(content["format"], self.path / LEDGER)
+        self.defaults, self.seeds = content["defaults"], list(map(int, content["seeds"]))
+        self.ranges = content["ranges"]
+        self.setups = [Setup(**each) for each in content["setups"]]
+        if not all(re.fullmatch(r"\d[\w=.+-]*", setup.name) for setup in self.setups):
+            raise ValueError("a folder's name leads elsewhere")
+        self.active = [self.setups[number] for number in content["active"]]
+        for row in read_rows(self.path / OUTCOMES):
+            key = row.pop("setup"), row.pop("seed")
+            self.outcomes[key] = Outcome(**row)
+
+    def save(self) -> None:
+        content: dict[str, Any] = {
+            "format": FORMAT,
+            "seeds": self.seeds,
+            "ranges": self.ranges,
+            "active": [setup.number for setup in self.active],
+            "defaults": self.defaults,
+            "setups": list(map(asdict, self.setups)),
+        }
+        write_atomically(self.path / LEDGER, json.dumps(content).encode())
+
+    def open_log(self) -> Log:
+        path = self.path / OUTCOMES
+        return Log(path, path.read_bytes().rfind(b"\n") + 1 if path.exists() else 0)
+
+    def record(self, log: Log, trial: Trial, outcome: Outcome) -> None:
+        self.outcomes[trial.key] = outcome
+        log.add({"setup": trial.setup.number, "seed": trial.seed, **asdict(outcome)})
+        log.sync()
+
+    def trials_of(self, setup: Setup) -> list[Trial]:
+        """Pruning one seed stands for those that have not run."""
+        known = [self.outcomes.get((setup.number, seed), Outcome()) for seed in self.seeds]
+        pruned = any(outcome.status == "pruned" for outcome in known)
+        trials = []
+        for seed, outcome in zip(self.seeds, known, strict=True):
+            run = self.path / TRIALS / setup.name / f"seed-{seed}"
+            if setup.fault:
+                outcome = Outcome("failed", setup.fault)
+            elif outcome.status == "done" and not Folder(run).model.exists():
+                outcome = Outcome()  # deleted, to be trained again
+            elif outcome.status == "pending" and pruned:
+                outcome = Outcome("pruned")
+            trials.append(Trial(setup, seed, run, outcome))
+        return trials
+
+    def trials(self) -> Iterator[Trial]:
+        for setup in self.active:
+            yield from self.trials_of(setup)

@@ -1,0 +1,77 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import qcade
+from qcade.sweeps import jobs
+from qcade.training.signals import StopSignals
+from tests.builders import results
+from tests.sweeps.setups import write_sweep
+
+# Nothing but loopback, and every process ends with the first.
+ISOLATED = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "--pid",
+    "--fork",
+    "--mount-proc",
+    "--kill-child",
+]
+
+
+@pytest.mark.slow
+def test_a_lost_node_costs_only_the_steps_since_a_checkpoint():
+    pytest.importorskip("ray")
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("Ray may start only in a network namespace, and none can be made here")
+    with tempfile.TemporaryDirectory() as home:  # short, since Ray's sockets live there
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = os.environ | dict(
+            HOME=home, RAY_TMPDIR=home, RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", PYTHONPATH=str(Path(__file__).parents[2]),
+        )  # fmt: skip
+        script = [sys.executable, "-m", "tests.sweeps.two_nodes"]
+        subprocess.run([*ISOLATED, *script], env=environment, check=True, timeout=400)
+    report = json.loads(Path("report.json").read_text())
+    assert report["lost"]["status"] == 0
+    # Two trials with their evaluations and tests, and the 50 steps since the last checkpoint.
+    needed = 2 * (400 + 4 * 2 * 5 + 4 * 5)
+    assert needed + 50 <= report["steps"] < needed + 100
+    for seed, trial in enumerate(report["lost"]["trials"]):
+        qcade.train(config=Path(trial["run"], "config.toml"), out=f"alone{seed}", trust=True)
+        assert results(f"alone{seed}") == results(trial["run"])
+    assert (report["stopped"]["status"], report["stopped"]["trials"][0]["status"]) == (
+        130,
+        "pending",
+    )
+    assert report["saved"] >= 250 * 6 / 5  # each episode has a row more than its steps
+
+
+def test_a_node_without_the_shared_folder_says_so(started):
+    qcade.sweep(write_sweep(steps=50), "out", trust=True)
+    answer = jobs.carry_out(replace(started[0], sweep=Path("elsewhere")), StopSignals())
+    assert "cannot see elsewhere" in answer.obstacle
+
+
+def test_an_address_where_nothing_listens_is_refused_before_ray_starts(cli, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("ray"), "init", lambda *_, **__: pytest.fail("started"))
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        for address in (f"127.0.0.1:{silent.getsockname()[1]}", "local"):
+            status, _, said = cli("sweep", write_sweep(), "--trust", "--ray", address)
+            assert status == 2 and "No Ray cluster answers" in said
+    assert not Path("runs").exists()
+
+
+def test_ray_is_not_even_imported_unless_asked_for():
+    code = "import sys, qcade.sweeps.api; sys.exit('ray' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow lint bench docs
+.PHONY: demo test test-slow test-install lint bench docs
 
 demo: .venv/has-qcade
 	$(BIN)/qcade train CartPole-v1 --stop-at 475 --out runs/demo --overwrite
@@ -15,6 +15,9 @@ test: lint
 test-slow: .venv/has-dev
 	$(PYTEST) -m slow
 
+test-install:
+	$(PYTHON) .ci/check_install.py
+
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -22,7 +25,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 # ONLY="races pong" runs some of them; docs/performance.md lists the names.
-bench: .venv/has-bench
+bench: .venv/has-bench .venv/tianshou/ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: .venv/has-qcade
@@ -37,4 +40,12 @@ docs: .venv/has-qcade
 
 .venv/has-%: .venv/has-qcade
 	$(PIP) --editable ".[$*]"
+	touch $@
+
+# It pins pandas and Numba, so it gets an environment of its own.
+.venv/tianshou/ready: constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt torch
+	$(@D)/bin/pip install --quiet --constraint constraints.txt tianshou "gymnasium[box2d]" ale-py \
+		opencv-python-headless
 	touch $@

@@ -1,17 +1,22 @@
-"""python -m benchmarks [NAME ...] measures, then rewrites the tables in docs/performance.md."""
+"""python -m benchmarks [NAME ...] measures, then rewrites the docs' tables and plots."""
 
+import contextlib
 import importlib
 import sys
 
-from benchmarks import tables
+from benchmarks import plot, tables
 
 # Each is a module's function. Together they take a few hours on 2 cores.
 BENCHMARKS = {
     "peer": "stable_baselines.main",
+    "tianshou": "races.tianshou",
+    "limits": "limits.main",
     "races": "races.main",
     "speed": "atari.speed",
     "pong": "atari.pong",
     "breakout": "atari.breakout",
+    "invaders": "atari.invaders",
+    "scaling": "scaling.main",
     "pair-baselines": "atari.pair_baselines",
     "pair": "atari.pair",
     "checkpoints": "replay.checkpoints",
@@ -23,6 +28,8 @@ BENCHMARKS = {
     "minatar": "learning.minatar",
     "memory": "learning.memory",
     "mario": "learning.mario",
+    "study": "sweeps.study",
+    "sweeps": "sweeps.overhead",
     "viewing": "viewing.main",
     "planning": "planning.main",
     "tables": "tables.main",
@@ -36,3 +43,5 @@ if __name__ == "__main__":
         module, function = BENCHMARKS[name].split(".")
         getattr(importlib.import_module(f"benchmarks.{module}"), function)()
     tables.main()
+    with contextlib.suppress(LookupError, ValueError):  # some of its figures are missing
+        plot.main()

@@ -1,4 +1,4 @@
-"""Atari: speed at the peer's settings, Pong to +18, Breakout, and two games at once."""
+"""Atari: speed at the peer's settings, Pong to +18, other games, and two games at once."""
 
 import tempfile
 import time
@@ -7,10 +7,11 @@ import numpy as np
 
 import qcade
 from benchmarks import record, running
-from benchmarks.tasks import FIRST_SEED
+from benchmarks.tasks import FIRST_SEED, seeds
 from qcade.envs.describe import describe
 from qcade.replay.ring import Ring
 
+EARLY_STEPS = 250_000
 PAIR = "SpaceInvaders+Phoenix"
 
 
@@ -39,17 +40,32 @@ def speed():
         record.save("atari", f"bare/{name}", _bare(name))
 
 
-def pong(folder=None):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = folder or scratch
-        figure = running.train_command("Pong", folder, "--stop-at", 18, "--seed", FIRST_SEED)
-        test = qcade.evaluate(folder, 10, running.TEST_SEED).mean
-    record.save("atari", "Pong", figure | {"test": test})
+def pong():
+    """To a mean of 18 in the last 16 training games, so that no time goes to evaluation."""
+    flags = ("--stop-at", 18, "--eval-episodes", 0, "--stop-window", 16)
+    for seed in seeds(3):
+        with tempfile.TemporaryDirectory() as folder:
+            figure = running.train_command("Pong", folder, *flags, "--seed", seed)
+            test = qcade.evaluate(folder, 10, running.TEST_SEED).mean
+        record.save("atari", f"Pong/{seed}", figure | {"test": test})
+
+
+def _quarter_hour(game):
+    settings = dict(seed=FIRST_SEED, minutes=15, eval_episodes=0, snapshot_every=EARLY_STEPS)
+    with running.trained(game, **settings) as run:
+        early = qcade.load(run.path, weights=EARLY_STEPS) if run.steps > EARLY_STEPS else None
+        figure = running.figures(run)
+        figure["test"] = qcade.evaluate(run.agent, 30, running.TEST_SEED).mean
+        figure["early_test"] = early and qcade.evaluate(early, 30, running.TEST_SEED).mean
+    record.save("atari", game, figure)
 
 
 def breakout():
-    settings = dict(seed=FIRST_SEED, steps=250_000, eval_episodes=0)
-    record.save("atari", "Breakout", running.measure("Breakout", 30, **settings))
+    _quarter_hour("Breakout")
+
+
+def invaders():
+    _quarter_hour("SpaceInvaders")
 
 
 def _per_game(policy, episodes, **where):
@@ -66,8 +82,8 @@ def pair_baselines():
         record.save("pair_baselines", best, _per_game(best, 50, env=PAIR))
 
 
-def pair():
+def pair(**machine):
     with running.trained(
-        config="examples/pair_from_scratch.toml", seed=FIRST_SEED, eval_episodes=0
+        config="examples/pair_from_scratch.toml", seed=FIRST_SEED, eval_episodes=0, **machine
     ) as run:
         record.save("pair", PAIR, running.figures(run) | _per_game(run.agent, 50))

@@ -81,17 +81,19 @@ def _distance(policy, episodes, **where):
     return qcade.evaluate(policy, episodes, running.TEST_SEED, **where).info
 
 
+def _mario_baselines(level):
+    record.save("mario", "random", _distance("random", 16, env=level))
+    for policy in (f"constant:{action}" for action in range(5)):
+        # By 300 steps each is dead, or stuck for good.
+        record.save("mario", policy, _distance(policy, 2, env=level, max_steps=300))
+
+
 def mario():
     level = "SuperMarioBros-1-1-v0"
-    record.save("mario", "random", _distance("random", 16, env=level))
-    for action in range(5):  # by 300 steps each is dead, or stuck for good
-        record.save(
-            "mario",
-            f"constant:{action}",
-            _distance(f"constant:{action}", 2, env=level, max_steps=300),
-        )
+    if not record.measured_here("mario", "constant:4"):
+        _mario_baselines(level)
     goal = 2 * record.load("mario")["figures"]["random"]["distance"]
     settings = dict(memory="lstm", minutes=30, seed=FIRST_SEED, eval_episodes=0, stop_window=32)
     # A margin over the goal, since the test is on fresh episodes.
-    with running.trained(level, stop_at=1.1 * goal, **settings) as run:
+    with running.trained(level, stop_at=1.25 * goal, **settings) as run:
         record.save("mario", "lstm", running.figures(run) | _distance(run.agent, 16))

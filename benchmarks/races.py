@@ -1,10 +1,15 @@
 """CartPole and LunarLander with defaults, evaluated as the peer is, and the time to start."""
 
 import statistics
+import subprocess
 import tempfile
 
 from benchmarks import record, running
 from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, LANDER, seeds
+
+
+def tianshou():
+    subprocess.run([".venv/tianshou/bin/python", "-m", "benchmarks.tianshou"], check=True)
 
 
 def main():

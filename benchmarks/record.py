@@ -3,9 +3,13 @@
 import json
 import os
 import platform
+import subprocess
+import sys
+import time
 from importlib.metadata import version
 from pathlib import Path
 
+DOCS = Path(__file__).parents[1] / "docs"
 RESULTS = Path(os.environ.get("QCADE_RESULTS", Path(__file__).parent / "results"))
 
 
@@ -44,3 +48,17 @@ def save(name, key, figure):
 def measured_here(name, key):
     stored = load(name)
     return stored.get("machine") == machine() and key in stored["figures"]
+
+
+def once(name, key, measure, *args):
+    """For a peer, whose figures do not change with qcade's code."""
+    if not measured_here(name, key):
+        save(name, key, measure(*args))
+
+
+def start_up(module, call):
+    """The time for a new process to import a peer and build its agent."""
+    start = time.perf_counter()
+    code = f"from benchmarks.{module} import *; {call}"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return {"seconds": time.perf_counter() - start}

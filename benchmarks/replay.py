@@ -25,7 +25,7 @@ ACTIONS = Actions((6,), (0,), None, "int64")
 ATARI = Spec((Field("obs", (), "image", (84, 84), "uint8"),), ACTIONS, family="atari")
 
 
-def _fill(ring, spec, steps):
+def fill(ring, spec, steps):
     rows = spec.blank_rows(ring.envs)
     rows["obs.obs"] = np.random.default_rng(0).integers(256, size=rows["obs.obs"].shape)
     rows["last"] = False
@@ -43,7 +43,7 @@ def checkpoints():
         with launch(request, StopSignals()) as trainer:
             trainer.engine.tick()
             for _ in range(FRAMES // fresh + 3):
-                _fill(trainer.engine.ring, ATARI, fresh)
+                fill(trainer.engine.ring, ATARI, fresh)
                 seconds.append(timeit.timeit(trainer.save, number=1))
                 sizes.append(sum(file.stat().st_size for file in trainer.folder.own_files()))
         del trainer
@@ -63,7 +63,7 @@ def _milliseconds(work, times):
 def _sample_and_update(rows):
     spec = Spec((Field("obs", (), "vector", (1,), "uint8"),), ACTIONS)
     ring = Ring(spec, rows, 16)
-    _fill(ring, spec, rows)
+    fill(ring, spec, rows)
     sampler = Weighted(ring, resolve({"algo": "rainbow", "device": "cpu"}, spec, 2))
     sampler.tree.set(torch.arange(rows), torch.rand(rows) ** 4)
     bounds = torch.tensor(sampler.bounds())
@@ -81,7 +81,7 @@ def priorities():
         given = {"algo": "dqn", "optimizer": "adam", "device": "cpu", "batch_size": batch_size}
         settings = resolve(given, ATARI, 2)
         ring = Ring(ATARI, 1_000, 4)
-        _fill(ring, ATARI, 1_000)
+        fill(ring, ATARI, 1_000)
         learner = Learner(QNetwork(ATARI, settings).place("cpu"), ring, settings)
         figure[f"update {batch_size}"] = _milliseconds(lambda learner=learner: learner.update(0), 3)
     record.save("replay", "priorities", figure)

@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from benchmarks import record
-from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, FIRST_SEED, LANDER, seeds
+from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, FIRST_SEED, LANDER, PEER_SEEDS, seeds
 
 NAME = "stable_baselines"
 ZOO = {
@@ -47,16 +47,21 @@ class StopAtGoal(BaseCallback):
         return self.score < self.race.goal
 
 
-def run_race(race, seed, algorithm=DQN, **network):
+def build(race, seed, algorithm=DQN):
     torch.set_num_threads(1)
-    model = algorithm(
+    return algorithm(
         "MlpPolicy",
         race.env,
         seed=seed,
         exploration_fraction=EPSILON_STEPS[race.env] / race.most_steps,
-        policy_kwargs={"net_arch": [256, 256], **network},
+        policy_kwargs={"net_arch": [256, 256]}
+        | ({"n_quantiles": 10} if algorithm is QRDQN else {}),
         **ZOO[race.env],
     )
+
+
+def run_race(race, seed, algorithm=DQN):
+    model = build(race, seed, algorithm)
     stop = StopAtGoal(race, seed)
     start = time.perf_counter()
     model.learn(race.most_steps, callback=stop)
@@ -66,6 +71,7 @@ def run_race(race, seed, algorithm=DQN, **network):
         "steps": model.num_timesteps,
         "score": stop.score,
         "solved": stop.score >= race.goal,
+        "version": __version__,
     }
 
 
@@ -88,19 +94,15 @@ def pong_speed(num_envs, threads):
     return {"steps_per_second": speed, "bytes_per_transition": frames / 10_000}
 
 
+def speed():
+    for envs, threads in ((1, 1), (1, 2), (4, 2)):
+        record.once(NAME, f"Pong/{envs} envs, {threads} threads", pong_speed, envs, threads)
+    record.once(NAME, "start-up", record.start_up, NAME, "build(CARTPOLE, 0)")
+
+
 def main():
-    def once(key, measure, *args, **keywords):
-        if not record.measured_here(NAME, key):
-            record.save(NAME, key, {**measure(*args, **keywords), "version": __version__})
-
-    for num_envs, threads in ((1, 1), (1, 2), (4, 2)):
-        once(f"Pong/{num_envs} envs, {threads} threads", pong_speed, num_envs, threads)
-    for race in (CARTPOLE, LANDER):
-        for seed in seeds(race.seeds):
-            once(f"{race.env}/{seed}", run_race, race, seed)
-    for seed in seeds(3):
-        once(f"qrdqn/{seed}", run_race, CARTPOLE, seed, QRDQN, n_quantiles=10)
-
-
-if __name__ == "__main__":
-    main()
+    speed()
+    for seed in seeds(PEER_SEEDS):
+        for race in (CARTPOLE, LANDER):
+            record.once(NAME, f"{race.env}/{seed}", run_race, race, seed)
+        record.once(NAME, f"qrdqn/{seed}", run_race, CARTPOLE, seed, QRDQN)

@@ -1,13 +1,20 @@
-"""Writes the saved figures into docs/performance.md, between its markers."""
+"""Writes the saved figures into the docs, between their markers."""
 
 import re
-from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks import record
-from benchmarks.tasks import CARTPOLE, LANDER
+from benchmarks.tasks import CARTPOLE, FIRST_SEED, LANDER
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PEERS = {"Stable-Baselines3": "stable_baselines", "Tianshou": "tianshou"}
+RUNNERS = {"qcade": "races", **PEERS}
+# Breakout and Space Invaders. Dopamine's have sticky actions.
+PUBLISHED = {
+    "Random": (1.7, 148),
+    "Dopamine DQN, 2.5M steps": (47, 705),
+    "Dopamine Rainbow, 2.5M": (42, 744),
+    "CleanRL DQN, 10M": (367, 1_442),
+}
 
 
 def figures(name):
@@ -43,68 +50,148 @@ def machine():
         )
 
 
+def _peers_pong_speed(name):
+    return max(run["steps_per_second"] for run in group(name, "Pong"))
+
+
 def races():
-    yield "Work", "Who", "Solved", "Steps", "Training, each seed (s)", "Median", "Whole command"
+    yield "Work", "Who", "Solved", "Steps", "Training (s)", "Each seed", "Evaluation", "Start-up"
     for race in (CARTPOLE, LANDER):
-        peer, ours = group("stable_baselines", race.env), group("races", race.env)
-        ratio = middle(peer, "train_seconds") / middle(ours, "train_seconds")
-        for who, runs, note, whole in (
-            ("Stable-Baselines3", peer, "", ""),
-            (
-                "qcade",
-                ours,
-                f" (**{ratio:.0f} times less**)",
-                f"{middle(ours, 'command_seconds'):.1f} s",
-            ),
-        ):
+        for who, name in RUNNERS.items():
+            runs = group(name, race.env)
+            if who in PEERS:
+                rest = middle(runs, "eval_seconds"), figures(name)["start-up"]["seconds"]
+            else:
+                rest = (
+                    median(run["seconds"] - run["train_seconds"] for run in runs),
+                    median(run["command_seconds"] - run["seconds"] for run in runs),
+                )
             yield (
-                f"{race.env} to {race.goal}",
-                who,
-                solved(runs),
-                f"{middle(runs, 'steps'):,.0f}",
-                each(runs, "train_seconds", ".1f"),
-                f"{middle(runs, 'train_seconds'):.1f} s{note}",
-                whole,
-            )
+                f"{race.env} to {race.goal}" * (who not in PEERS), who, solved(runs),
+                f"{middle(runs, 'steps'):,.0f}", f"{middle(runs, 'train_seconds'):.1f}",
+                each(runs, "train_seconds", ".1f"), *(f"{seconds:.1f}" for seconds in rest),
+            )  # fmt: skip
 
 
-def atari():
-    found, peer = figures("atari"), group("stable_baselines", "Pong")
-    best, ours = (
-        max(run["steps_per_second"] for run in peer),
-        found["equal settings"]["steps_per_second"],
-    )
-    pong, breakout = found["Pong"], found["Breakout"]
+def targets():
     yield "Work", "Target", "Measured"
+    for race, times in ((CARTPOLE, 20), (LANDER, 10)):
+        runs = group("races", race.env)
+        peer = min(middle(group(name, race.env), "train_seconds") for name in PEERS.values())
+        yield (
+            f"{race.env}, training time",
+            f"{times} times less than the best peer; all {race.seeds} seeds solve",
+            f"{peer / middle(runs, 'train_seconds'):.0f} times; {solved(runs)}",
+        )
+    pong, bare = group("atari", "Pong"), figures("limits")["Pong"]["steps_per_second"]
+    whole, training = middle(pong, "command_seconds"), middle(pong, "train_seconds")
+    on_gpu = record.load("atari")["machine"]["gpu"]
+    yield (
+        "Pong to +18 on a processor, the whole command",
+        f"500,000 steps of the bare emulators: {500_000 / bare:.0f} s",
+        "not measured" if on_gpu else f"{whole:.0f} s",
+    )
+    ours = figures("atari")["equal settings"]["steps_per_second"]
+    peers = {who: _peers_pong_speed(name) for who, name in PEERS.items()}
+    beside = " and ".join(f"{who}'s {speed:.0f}" for who, speed in peers.items())
     yield (
         "Pong steps per second at equal settings",
-        "2 times the peer",
-        f"{ours:.0f} beside {best:.0f}: {ours / best:.2f} times",
+        "2 times the best peer; 3 with native bfloat16",
+        f"{ours / max(peers.values()):.2f} times: {ours:.0f} beside {beside}",
     )
-    held = found["bare/Phoenix"]["bytes_per_transition"]
+    speed = median(run["steps"] / run["train_seconds"] for run in pong)
+    yield (
+        "Pong to +18, one GPU and 16 cores",
+        "15 s of training, 30 s in all",
+        f"{training:.0f} s and {whole:.0f} s" if on_gpu else "not measured: no GPU",
+    )
+    yield (
+        "Steps per second while learning, on that machine",
+        "70% of the bare emulators, 100 times Stable-Baselines3",
+        f"{speed / bare:.0%} and {speed / peers['Stable-Baselines3']:.0f} times"
+        if on_gpu
+        else "not measured: no GPU",
+    )
+    yield "Breakout after 250,000 steps", "30", f"{figures('atari')['Breakout']['early_test']:.1f}"
+    held = figures("atari")["bare/Phoenix"]["bytes_per_transition"]
+    theirs = group("stable_baselines", "Pong")[0]["bytes_per_transition"]
     yield (
         "Replay bytes per 84 by 84 transition",
         "7,200",
-        f"{held:,.0f} beside {peer[0]['bytes_per_transition']:,.0f}",
+        f"{held:,.0f} beside Stable-Baselines3's {theirs:,.0f}",
     )
-    yield (
-        "`qcade train Pong --stop-at 18`",
-        "12 minutes",
-        (
-            f"{pong['command_seconds'] / 60:.1f} minutes, {pong['steps']:,} steps; "
-            f"{pong['score']:.1f}, and {pong['test']:.1f} on 10 fresh games"
-        ),
-    )
-    yield (
-        "Breakout after 250,000 steps",
-        "12",
-        (
-            f"{breakout['score']:.1f} in the last 100 training games, "
-            f"{breakout['test']:.1f} on 30 fresh ones"
-        ),
-    )
-    yield "Pong to +18 with a GPU and 16 cores", "60 s of training", "not measured"
     yield "`qcade --help`", "0.3 s", f"{figures('races')['help']['seconds']:.2f} s"
+
+
+def limits():
+    yield "Environment", "Steps per second with no learner", "qcade, while learning"
+    for env, bare in figures("limits").items():
+        runs = group("atari" if env == "Pong" else "races", env)
+        speed = median(run["steps"] / run["train_seconds"] for run in runs)
+        share = speed / bare["steps_per_second"]
+        yield env, f"{bare['steps_per_second']:,.0f}", f"{speed:,.0f} ({share:.0%})"
+
+
+def pong():
+    yield "Seed", "Steps", "Training (s)", "Whole command (s)", "On 10 fresh games"
+    for seed, run in enumerate(group("atari", "Pong"), FIRST_SEED):
+        times = (f"{run[key]:.0f}" for key in ("train_seconds", "command_seconds"))
+        yield seed, f"{run['steps']:,}", *times, f"{run['test']:.1f}"
+
+
+def quarter_hours():
+    yield "Game", "Steps", "Last 100 training games", "On 30 fresh ones", *PUBLISHED
+    for place, game in enumerate(("Breakout", "SpaceInvaders")):
+        run = figures("atari")[game]
+        scores = run["score"], run["test"], *(both[place] for both in PUBLISHED.values())
+        yield game, f"{run['steps']:,}", *(f"{score:,.0f}" for score in scores)
+
+
+def scaling():
+    yield "Work", "Steps per second", "Change", "Memory, from when the replay is full"
+    for work, name in (
+        ("CartPole for 50,000 and 500,000 steps", "CartPole"),
+        ("Pong with a replay of 100,000 and 1,000,000", "Pong"),
+    ):
+        small, large = runs = group("scaling", name)
+        change = large["steps_per_second"] / small["steps_per_second"] - 1
+        held = " to ".join(f"{count / 1e6:,.0f}" for count in large["bytes"])
+        yield work, each(runs, "steps_per_second"), f"{change:+.0%}", f"{held} MB"
+
+
+def sweeps():
+    found, study = figures("sweeps"), figures("study")["study"]
+    alone, swept, overhead = found["independent"], found["swept"], found["overhead"]
+    whole, training = (alone[key] / swept[key] for key in ("seconds", "train_seconds"))
+    yield "Work", "Target", "Measured"
+    yield "The LunarLander study, 81 runs", "an hour", f"{study['seconds'] / 60:.0f} minutes"
+    yield (
+        "Two workers' throughput, beside two independent runs",
+        "90%",
+        f"{whole:.0%} for the whole command, {training:.0%} while training",
+    )
+    yield (
+        "A trial's overhead",
+        "1 s",
+        f"{overhead['each']:.2f} s, and {overhead['once']:.1f} s to start the sweep",
+    )
+
+
+def study():
+    trials = [trial for trial in figures("study")["study"]["trials"] if trial["status"] == "done"]
+    yield "Setting", "Value", "Mean test score", "Best", "Stopped at 200"
+    for name in trials[0]["varied"]:
+        for place, value in enumerate(dict.fromkeys(str(x["varied"][name]) for x in trials)):
+            own = [trial for trial in trials if str(trial["varied"][name]) == value]
+            scores = [trial["score"] for trial in own]
+            reached = f"{sum(trial['stopped_by'] == 'score' for trial in own)} of {len(own)}"
+            yield (
+                f"`{name}`" * (not place),
+                value,
+                f"{fmean(scores):.0f}",
+                f"{max(scores):.0f}",
+                reached,
+            )
 
 
 def replay():
@@ -237,7 +324,7 @@ def pair_speed():
 def _render(match):
     try:
         header, *rows = globals()[match[1]]()
-    except (LookupError, ValueError):  # some of its figures are missing
+    except (LookupError, ValueError, TypeError):  # some of its figures are missing
         rows = []
     lines = [header, ["---"] * len(header), *rows] if rows else []
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
@@ -245,6 +332,6 @@ def _render(match):
 
 
 def main():
-    PAGE.write_text(
-        re.sub(r"<!-- (\w+) -->.*?<!-- end -->", _render, PAGE.read_text(), flags=re.DOTALL)
-    )
+    for page in (record.DOCS / "performance.md", record.DOCS / "sweeps.md"):
+        marked = re.compile(r"<!-- (\w+) -->.*?<!-- end -->", re.DOTALL)
+        page.write_text(marked.sub(_render, page.read_text()))

@@ -7,6 +7,7 @@ import numpy as np
 
 FIRST_SEED = 100
 EVAL_EPISODES = 20
+PEER_SEEDS = 3
 
 
 class Race(NamedTuple):
@@ -17,8 +18,8 @@ class Race(NamedTuple):
     seeds: int
 
 
-CARTPOLE = Race("CartPole-v1", 475, 2_500, 150_000, 5)
-LANDER = Race("LunarLander-v3", 200, 5_000, 300_000, 3)
+CARTPOLE = Race("CartPole-v1", 475, 2_500, 150_000, 10)
+LANDER = Race("LunarLander-v3", 200, 5_000, 300_000, 5)
 
 
 def seeds(count):

@@ -14,11 +14,12 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["docs/getting-started.md", "docs/your-environment.md"])
+@pytest.mark.parametrize("page", ["getting-started", "your-environment", "sweeps", "stable-baselines"])
 def test_examples(cli, page):
     Path("examples").symlink_to(ROOT / "examples")
+    page = f"docs/{page}.md"
     commands = "".join(blocks(page, "sh")).splitlines()
-    assert commands
+    assert commands or blocks(page, "python")
     assert [cli(*shlex.split(command)[1:])[0] for command in commands] == [0] * len(commands)
     for code in blocks(page, "python"):
         exec(code, {})

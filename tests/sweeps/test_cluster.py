@@ -37,6 +37,7 @@ def test_a_lost_node_costs_only_the_steps_since_a_checkpoint():
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         environment = os.environ | dict(
             HOME=home, RAY_TMPDIR=home, RAY_USAGE_STATS_ENABLED="0",
+            RAY_worker_niceness="0",  # or other tests would starve them
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", PYTHONPATH=str(Path(__file__).parents[2]),
         )  # fmt: skip
         script = [sys.executable, "-m", "tests.sweeps.two_nodes"]

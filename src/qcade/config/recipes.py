@@ -61,6 +61,8 @@ TUNED: dict[str, Choices] = {
         learning_starts=10_000, epsilon_end=0.002, epsilon_steps=200_000, lr_steps=3_000_000,
         lr_end_fraction=0.1, eval_every=250_000, log_every=25_000,
     ),
+    # Its physics takes as long as learning does, so the two run side by side.
+    "LunarLander-v3": dict(workers=1),
     "MountainCar-v0": dict(
         hidden=(64, 64), batch_size=128, lr=2e-3, cut_traces=False, epsilon_hold=100
     ),

@@ -7,11 +7,10 @@ from torch import Tensor, nn
 
 from qcade.config.settings import Settings
 from qcade.nets.bodies import build_body
+from qcade.nets.chunks import in_chunks
 from qcade.nets.encoders import Encoder, Image, OneHot, Vector, is_plain_host_tensor
 from qcade.nets.layers import dense
 from qcade.spec import Field, Spec
-
-CHUNK_ROWS = 64
 
 _ENCODERS = {"vector": Vector, "discrete": OneHot, "image": Image}
 
@@ -38,9 +37,7 @@ class Torso(nn.Module):
         """[T, B, stack, ...] for each field, to [T * B, features]."""
         stacks = [inputs[encoder.key].flatten(0, 1) for encoder in self.inputs]
         if self.convolutional and is_plain_host_tensor(stacks[0]) and not torch.is_grad_enabled():
-            # A whole block of images as floats would not stay in the processor's cache.
-            chunks = zip(*(stack.split(CHUNK_ROWS) for stack in stacks), strict=True)
-            return torch.cat([self._encode(chunk) for chunk in chunks])
+            return in_chunks(self._encode, stacks)
         return self._encode(stacks)
 
     def _encode(self, stacks: Sequence[Tensor]) -> Tensor:

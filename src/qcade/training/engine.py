@@ -1,5 +1,6 @@
 """One tick of training: act, send, update, receive, append."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 import numpy as np
@@ -8,10 +9,20 @@ from qcade.acting import Actor, epsilon_at, ladder_powers
 from qcade.config.settings import Settings
 from qcade.envs.runner import Runner, Tick
 from qcade.learning.learner import Learner
+from qcade.machine import usable_cores
+from qcade.nets.bodies import BUILT_IN
+from qcade.nets.chunks import helped_by
 from qcade.nets.network import QNetwork
 from qcade.replay.ring import Ring
 from qcade.state import State, derived_seed
 from qcade.training.tally import Tally
+
+
+def _helpers(settings: Settings, runner: Runner) -> ThreadPoolExecutor | None:
+    """Valuing a block outlasts the workers' step, so it borrows the cores that they leave idle."""
+    threads = min(1 + len(runner.pool.workers), usable_cores())
+    safe = settings.threads == 1 and settings.torso in BUILT_IN
+    return ThreadPoolExecutor(threads) if threads > 1 and safe else None
 
 
 class Engine:
@@ -35,6 +46,7 @@ class Engine:
         self.actor = Actor(self.learner.acting, runner.rows, seed, settings.capture, training=True)
         self.powers = ladder_powers(settings.num_envs) if settings.epsilon_ladder else 1
         self.tally = Tally(learning_from=settings.learning_starts, loaded=sorted(loaded))
+        self.helpers = _helpers(settings, runner)
         runner.start(derived_seed(settings.seed, "training"))
 
     @property
@@ -46,8 +58,9 @@ class Engine:
         learner.acting.resample_noise(learner.generator)
         epsilon = epsilon_at(tally.steps, self.settings) ** self.powers
         self.runner.send(self.actor.act(epsilon))
-        for _ in range(self._updates_due()):  # while the workers step
-            learner.update(tally.steps)
+        with helped_by(self.helpers):
+            for _ in range(self._updates_due()):  # while the workers step
+                learner.update(tally.steps)
         if tally.due("target", self.settings.target_every):
             tally.fired["target"] = tally.steps
             learner.copy_to_target()

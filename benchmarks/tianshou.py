@@ -39,10 +39,11 @@ class Recipe(NamedTuple):
 
 NAME = "tianshou"
 STREAM = {"hidden_sizes": [128, 128]}
-# From its test/discrete/test_dqn.py and examples/box2d/lunarlander_dqn.py.
+# From its test/discrete/test_dqn.py and examples/box2d/lunarlander_dqn.py. The first is for
+# CartPole-v0, and solved v1 on one seed of three, so its gamma, n-step and target period are tuned.
 RECIPES = {
     CARTPOLE.env: Recipe(
-        10, 10, 64, 1e-3, 0.9, 3, 320,
+        10, 10, 64, 1e-3, 0.99, 8, 50,
         lambda step: float(np.interp(step, [10_000, 50_000], [0.1, 0.01])),
         20_000, dict(hidden_sizes=[128] * 4),
     ),

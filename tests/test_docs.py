@@ -14,7 +14,9 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["getting-started", "your-environment", "sweeps", "stable-baselines"])
+@pytest.mark.parametrize(
+    "page", ["getting-started", "your-environment", "sweeps", "stable-baselines"]
+)
 def test_examples(cli, page):
     Path("examples").symlink_to(ROOT / "examples")
     page = f"docs/{page}.md"

@@ -12,7 +12,7 @@ import numpy as np
 from qcade import devices
 from qcade.agent import Agent
 from qcade.config.settings import Settings
-from qcade.config.values import read_settings
+from qcade.config.values import PathLike, read_settings
 from qcade.envs.source import Env, Source
 from qcade.errors import UsageError
 from qcade.evaluation import Evaluator, Terms, episode_count, score_network
@@ -22,7 +22,7 @@ from qcade.runs.logs import Row, read_rows
 from qcade.runs.model import Model
 from qcade.scores import Evaluation
 from qcade.training.launch import Finished, launch
-from qcade.training.request import PathLike, Request, gather
+from qcade.training.request import Request, gather
 from qcade.training.signals import StopSignals
 from qcade.training.trainer import Trainer
 from qcade.viewing.onlookers import Follower, Onlookers, Viewing
@@ -55,7 +55,9 @@ def _follow(
     trainer: Trainer, on_metrics: OnMetrics | None, progress: bool, followers: list[Follower]
 ) -> None:
     with contextlib.ExitStack() as stack:
-        display = stack.enter_context(ProgressDisplay(trainer)) if progress else None
+        display = (
+            stack.enter_context(contextlib.closing(ProgressDisplay(trainer))) if progress else None
+        )
         for row in stack.enter_context(contextlib.closing(trainer.run())):
             if display:
                 display.show(row)

@@ -1,12 +1,16 @@
-"""Processes of qcade's own: fresh interpreters that talk over standard input and output."""
+"""Processes of qcade's own: fresh interpreters that talk over standard input and output.
+
+The pickles on those pipes pass only between qcade's own processes.
+"""
 
 import contextlib
 import os
+import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import IO, Any, BinaryIO
 
 
 def start_child(function: Callable[[], None]) -> "subprocess.Popen[bytes]":
@@ -26,6 +30,27 @@ def close_pipes(child: "subprocess.Popen[bytes]") -> None:
     for pipe in filter(None, (child.stdin, child.stdout)):
         with contextlib.suppress(OSError):
             pipe.close()
+
+
+def reap(child: "subprocess.Popen[bytes]", patience_seconds: float) -> None:
+    """Waits for a child that was told to end, and then kills it."""
+    try:
+        child.wait(patience_seconds)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        child.wait()
+
+
+def send(pipe: IO[bytes], message: Any) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+def messages(pipe: IO[bytes]) -> Iterator[Any]:
+    """Until the other side closes the pipe or dies, perhaps in the middle of one."""
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)
 
 
 def become_child() -> tuple[BinaryIO, BinaryIO]:

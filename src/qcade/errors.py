@@ -1,8 +1,10 @@
 """The two ways that qcade fails, and the notes that it prints on the way."""
 
+import contextlib
 import difflib
 import importlib
 import logging
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -15,6 +17,12 @@ class UsageError(ValueError):
 
 class RunError(RuntimeError):
     """Something failed while running: the environment, the disk, or learning itself."""
+
+
+def tell(message: object) -> None:
+    """A line on standard error, whatever the level of the notes."""
+    with contextlib.suppress(OSError):  # after a hang-up there is no terminal
+        print(message, file=sys.stderr, flush=True)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import qcade
 from qcade import UsageError
 from qcade.acting import epsilon_at, ladder_powers
 from qcade.config import reference
@@ -167,6 +168,10 @@ def test_choices_give_way_to_the_users():
     "path", sorted(Path(__file__).parents[2].glob("examples/*.toml")), ids=lambda path: path.name
 )
 def test_every_example_resolves_to_what_it_says(path):
+    if "qcade sweep" in path.read_text():
+        sweep = qcade.sweep(path, dry_run=True)
+        assert len(sweep.trials) > 1 and not sweep.skipped
+        return
     given = read_file_settings(read_toml(path), path)
     chosen = vars(settings_for(VECTOR if "CartPole" in given["env"] else ATARI, **given))
     assert {name: chosen[name] for name in given} == given

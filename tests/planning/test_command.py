@@ -84,7 +84,7 @@ def test_a_game_that_draws_nothing_is_refused_before_playing():
         ("Snake --guide nowhere", "nowhere"),
         ("Snake --video snake.avi", ".mp4 or .gif"),
         ("Snake --records kept.jsonl", "--overwrite"),
-        ("Snake --records kept.jsonl/more.jsonl", "no writable folder"),
+        ("Snake --records kept.jsonl/more.jsonl", "not a writable folder"),
         ("Snek", "Did you mean Snake"),
         ("Pendulum-v1", "continuous"),
     ],

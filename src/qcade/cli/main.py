@@ -6,8 +6,8 @@ import sys
 
 import qcade
 from qcade.cli.flags import Parser
-from qcade.cli.output import chatter_to_stderr, tell
-from qcade.errors import RunError, UsageError, suggestion
+from qcade.cli.output import chatter_to_stderr
+from qcade.errors import RunError, UsageError, suggestion, tell
 from qcade.runs.files import strict_json
 
 COMMANDS = {

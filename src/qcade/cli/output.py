@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from qcade.errors import notes
+from qcade.errors import notes, tell
 
 if TYPE_CHECKING:
     from qcade.scores import Evaluation
@@ -19,11 +19,6 @@ class Result(NamedTuple):
     text: str
     json: dict[str, Any] = {}
     status: int = 0
-
-
-def tell(message: object) -> None:
-    with contextlib.suppress(OSError):  # after a hang-up there is no terminal
-        print(message, file=sys.stderr, flush=True)
 
 
 class _Notes(logging.Handler):

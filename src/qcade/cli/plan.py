@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from qcade.cli import flags
-from qcade.cli.output import Result, evaluation_result, tell
-from qcade.errors import UsageError
+from qcade.cli.output import Result, evaluation_result
+from qcade.errors import UsageError, tell
 from qcade.planning import options
 
 if TYPE_CHECKING:

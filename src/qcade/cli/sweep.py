@@ -4,7 +4,8 @@ import argparse
 from typing import TYPE_CHECKING
 
 from qcade.cli import flags
-from qcade.cli.output import Result, tell
+from qcade.cli.output import Result
+from qcade.errors import tell
 
 if TYPE_CHECKING:
     from qcade.sweeps.results import Sweep

@@ -4,10 +4,10 @@ import argparse
 from typing import TYPE_CHECKING
 
 from qcade.cli import flags
-from qcade.cli.output import Result, command_line, tell
+from qcade.cli.output import Result, command_line
 from qcade.cli.watch import add_page_flags
 from qcade.config.values import FIELDS, read_settings
-from qcade.errors import UsageError
+from qcade.errors import UsageError, tell
 
 if TYPE_CHECKING:
     from qcade.training.request import Request

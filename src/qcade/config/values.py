@@ -15,6 +15,7 @@ from qcade.config.settings import Settings
 from qcade.errors import UsageError, suggestion
 
 FIELDS = {field.name: field for field in fields(Settings)}
+PathLike = str | os.PathLike[str]
 MOST_ITEMS = 64
 MOST_DEPTH = 8
 

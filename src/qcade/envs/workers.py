@@ -1,13 +1,12 @@
 """A Group in a process of its own, driven over two pipes.
 
 Pipes need no shared memory, leave nothing behind after a kill, and tell each side at once when
-the other has gone. The pickles on them pass only between qcade's own processes.
+the other has gone.
 """
 
 import contextlib
 import os
 import pickle
-import subprocess
 import sys
 import threading
 import time
@@ -16,7 +15,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from qcade.children import become_child, close_pipes, start_child
+from qcade.children import become_child, close_pipes, messages, reap, send, start_child
 from qcade.envs.group import Group, Plan
 from qcade.envs.watchdog import Watchdog
 from qcade.errors import RunError, UsageError
@@ -92,11 +91,7 @@ class Worker:
 
     def close(self) -> None:
         self.hang_up()
-        try:
-            self.process.wait(timeout=5)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        reap(self.process, 5)
 
 
 def _leave_with_parent(parent: int) -> None:
@@ -110,21 +105,15 @@ def _leave_with_parent(parent: int) -> None:
 def serve() -> None:
     threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
     requests, answers = become_child()
-
-    def answer(message: Any) -> None:
-        answers.write(pickle.dumps(message))
-        answers.flush()
-
     with contextlib.suppress(EOFError, BrokenPipeError), answers:
         plan, slots = pickle.load(requests), pickle.load(requests)
         rows = plan.spec.blank_rows(len(slots))
         try:
             group = Group(plan, slots, rows)
         except (UsageError, RunError) as error:
-            answer(error)
+            send(answers, error)
             return
         with contextlib.closing(group):
-            answer(None)
-            while True:
-                method, args = pickle.load(requests)
-                answer((getattr(group, method)(*args), rows.tobytes()))
+            send(answers, None)
+            for method, args in messages(requests):
+                send(answers, (getattr(group, method)(*args), rows.tobytes()))

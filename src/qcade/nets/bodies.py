@@ -22,7 +22,7 @@ _CONVOLUTIONS: dict[str, list[tuple[int, tuple[int, int], int]]] = {
 BUILT_IN = (*_CONVOLUTIONS, "impala", "mlp")
 
 # Torsos given as Python objects in this process, by the name that stands for them.
-_GIVEN: dict[str, Any] = {}
+GIVEN: dict[str, Any] = {}
 
 
 def torso_name(torso: Any) -> str:
@@ -31,7 +31,7 @@ def torso_name(torso: Any) -> str:
         if isinstance(torso, nn.Module) or not callable(torso):
             raise UsageError("torso takes a module's class or a factory, since each copy is new.")
         name = user_code.name_of(torso)
-        _GIVEN[name] = torso
+        GIVEN[name] = torso
     else:
         name = user_code.absolute(torso) if ":" in torso else torso.strip().lower()
     user_code.remember(name)
@@ -100,12 +100,12 @@ class _Contiguous(nn.Module):
 
 
 def _users_own(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
-    if name.startswith(user_code.UNSAVED) and name not in _GIVEN:
+    if name.startswith(user_code.UNSAVED) and name not in GIVEN:
         raise UsageError(
             f"This run's torso, {name.removeprefix(user_code.UNSAVED)}, was a Python object. "
             "Give it again, with torso= or --torso file.py:Name."
         )
-    factory = _GIVEN.get(name) or user_code.load(name)
+    factory = GIVEN.get(name) or user_code.load(name)
     try:
         with torch.device("cpu"), torch.no_grad():
             parameters = inspect.signature(factory).parameters.values()

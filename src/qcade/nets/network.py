@@ -12,7 +12,7 @@ from qcade.nets.plain import Plain, is_plain
 from qcade.nets.torsos import Torso, build_torsos
 from qcade.nets.values import Atoms, unrescale
 from qcade.spec import Spec
-from qcade.state import derived_seed
+from qcade.state import Array, derived_seed
 
 Tensors = dict[str, Tensor]
 
@@ -98,6 +98,13 @@ class QNetwork(nn.Module):
             if ":" not in self.settings.torso:
                 torso.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self
+
+    def arrays(self) -> dict[str, Array]:
+        """A copy of its weights, for a file or another process."""
+        return {name: x.cpu().numpy().copy() for name, x in self.state_dict().items()}
+
+    def load_arrays(self, arrays: dict[str, Array]) -> None:
+        self.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def resample_noise(self, generator: torch.Generator | None) -> None:
         """Draw new noise, or with None turn it off."""

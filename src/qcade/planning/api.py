@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qcade.config.values import number, read_settings
+from qcade.config.values import PathLike, number, read_settings
 from qcade.envs.describe import describe
 from qcade.envs.source import Source, default_step_cap
 from qcade.errors import UsageError, notes
@@ -37,8 +37,6 @@ from qcade.scores import summarize
 if TYPE_CHECKING:
     from qcade.agent import Agent
     from qcade.planning.guide import Guide
-
-PathLike = str | os.PathLike[str]
 
 
 def _guided(guide: Any, env: Any, env_args: dict[str, Any], threads: int) -> tuple["Guide", Source]:

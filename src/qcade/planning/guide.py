@@ -33,8 +33,7 @@ class Guide:
         return self.network.device.type == "cpu" and not unsaved
 
     def __reduce__(self) -> tuple[Any, ...]:
-        weights = {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
-        return _rebuilt, (self.spec, self.settings, weights, self.threads)
+        return _rebuilt, (self.spec, self.settings, self.network.arrays(), self.threads)
 
     def configured(self) -> contextlib.AbstractContextManager[None]:
         return devices.configured(str(self.network.device), self.threads)
@@ -54,6 +53,6 @@ class Guide:
 
 def _rebuilt(spec: Spec, settings: Settings, weights: dict[str, Array], threads: int) -> Guide:
     network = QNetwork(spec, settings)
-    network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+    network.load_arrays(weights)
     network.resample_noise(None)
     return Guide(network.place("cpu"), threads)

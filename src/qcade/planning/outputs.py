@@ -1,6 +1,5 @@
 """The files that planning can leave: records, a video and a plot."""
 
-import io
 import math
 import os
 from collections.abc import Iterator
@@ -13,8 +12,9 @@ import numpy as np
 from qcade.envs.source import Env
 from qcade.errors import UsageError, import_extra, notes
 from qcade.planning.episodes import Job, Played, blamed_on_environment, built
-from qcade.runs.files import strict_json, write_atomically, writing
+from qcade.runs.files import strict_json
 from qcade.scores import Evaluation
+from qcade.viewing.outputs import output_kind, replacing
 
 _SUFFIXES = {"records": (".jsonl",), "video": (".mp4", ".gif"), "plot": (".png", ".svg", ".pdf")}
 FPS = 15
@@ -23,17 +23,12 @@ FPS = 15
 def _checked(kind: str, given: Any, overwrite: bool) -> Path | None:
     if given is None:
         return None
-    endings = _SUFFIXES[kind]
-    if not isinstance(given, str | os.PathLike) or Path(given).suffix.lower() not in endings:
-        raise UsageError(f"{kind} must be a file ending in {' or '.join(endings)}, not {given}.")
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"{kind} must be a file's path, not {given!r}.")
     path = Path(given).expanduser()
-    if os.path.isdir(path):  # noqa: PTH112 (Path's own tests raise on a name that is too long)
-        raise UsageError(f"{path} is a folder. Name a file for the {kind}.")
+    output_kind(path, *_SUFFIXES[kind])
     if os.path.lexists(path) and not overwrite:
         raise UsageError(f"{path} exists. Choose another name, or pass --overwrite.")
-    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"Cannot write {path}: {folder} is no writable folder. Choose another.")
     return path
 
 
@@ -60,11 +55,6 @@ class Outputs:
         return outputs
 
 
-def _make_room(path: Path) -> None:
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-
-
 def save_records(path: Path, job: Job, episodes: list[Played]) -> None:
     lines = [
         strict_json(
@@ -81,8 +71,8 @@ def save_records(path: Path, job: Job, episodes: list[Played]) -> None:
         )
         for played in episodes
     ]
-    _make_room(path)
-    write_atomically(path, "".join(line + "\n" for line in lines).encode())
+    with replacing(path) as partial:
+        partial.write_bytes("".join(line + "\n" for line in lines).encode())
 
 
 def _frame(env: Env) -> Any:
@@ -120,7 +110,6 @@ def save_video(path: Path, job: Job, played: Played) -> None:
     """Replays the episode's actions, so that no copy ever has to carry a window or a picture."""
     from qcade.viewing.video import write_video
 
-    _make_room(path)
     with built(job.source, job.seed_for("globals", played.episode.number), render=True) as env:
         write_video(path, _replayed(env, job, played), env.metadata.get("render_fps") or FPS)
 
@@ -137,7 +126,5 @@ def save_plot(path: Path, title: str, results: dict[int, Evaluation]) -> None:
     axes.set_title(title, parse_math=False)
     axes.set_xticks(budgets, [f"{playouts:,}" for playouts in budgets])
     axes.minorticks_off()
-    picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=150)
-    _make_room(path)
-    write_atomically(path, picture.getvalue())
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=150)

@@ -1,4 +1,4 @@
-"""Plays episodes in processes of their own. The pickles pass only between qcade's processes."""
+"""Plays episodes in processes of their own."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import cloudpickle
 
-from qcade.children import become_child, close_pipes, start_child
+from qcade.children import become_child, close_pipes, messages, send, start_child
 from qcade.errors import RunError, UsageError
 from qcade.planning.episodes import Job, Played, Task, play
 
@@ -30,8 +30,7 @@ class _Worker:
         assert self.process.stdin and self.process.stdout
         job, self.job = self.job, b""  # sent once
         try:
-            pickle.dump((job, task), self.process.stdin)
-            self.process.stdin.flush()
+            send(self.process.stdin, (job, task))
             answer: Played | Exception = pickle.load(self.process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise RunError(
@@ -98,8 +97,8 @@ def play_all(job: Job, tasks: list[Task], workers: int) -> Generator[Played, Non
 def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
     """The pipe closes when the parent goes, however it goes, and then this process does too."""
     try:
-        while True:
-            requests.put(pickle.load(pipe))
+        for message in messages(pipe):
+            requests.put(message)
     finally:
         os._exit(0)
 
@@ -119,5 +118,4 @@ def serve() -> None:
         except (UsageError, RunError) as error:
             answer = error
         sys.stdout.flush()
-        pickle.dump(answer, answers)
-        answers.flush()
+        send(answers, answer)

@@ -25,7 +25,7 @@ def _checksum(arrays: dict[str, Array]) -> int:
 
 
 def save_model(path: Path, network: QNetwork, step: int) -> None:
-    arrays = {name: x.cpu().contiguous().numpy() for name, x in network.state_dict().items()}
+    arrays = network.arrays()
     about = {
         "format": FORMAT,
         "step": step,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qcade.config.values import number, switch
+from qcade.config.values import PathLike, number, switch
 from qcade.errors import RunError, UsageError, notes, printable
 from qcade.runs.folder import LEDGER, RUNS, Folder
 from qcade.sweeps.agenda import Agenda
@@ -18,7 +18,6 @@ from qcade.sweeps.display import Display
 from qcade.sweeps.ledger import OUTCOMES, TRIALS, Ledger, label
 from qcade.sweeps.local import MOST_WORKERS, LocalPool, Room
 from qcade.sweeps.results import FILES, Sweep, summarize, write_results
-from qcade.training.request import PathLike
 from qcade.training.signals import StopSignals
 
 
@@ -101,7 +100,7 @@ class Order:
             log = stack.enter_context(contextlib.closing(ledger.open_log()))
             ended = sum(not agenda.is_owed(trial) for trial in ledger.trials())
             notes.info(f"{agenda.total:,} trials in {self.path}, {agenda.total - ended:,} to run.")
-            display = stack.enter_context(Display(progress, ended))
+            display = stack.enter_context(contextlib.closing(Display(progress, ended)))
             stack.enter_context(signals)
             dispatcher = Dispatcher(pool, agenda, signals, display)
             for trial, outcome in dispatcher.outcomes():

@@ -2,19 +2,17 @@
 
 import contextlib
 import datetime
-import sys
 import time
 
-from rich.console import Console
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from qcade.errors import UsageError, printable
+from qcade.errors import UsageError, printable, tell
 from qcade.runs.folder import Folder
 from qcade.sweeps.ledger import Outcome, Trial, label
 from qcade.viewing.curves import History
+from qcade.viewing.terminal import LiveArea
 
 
 def gist(cause: str) -> str:
@@ -34,23 +32,10 @@ class Display:
         self.shown, self.ended = shown, ended
         self.started = time.monotonic()
         self.histories: dict[tuple[int, int], History] = {}
-        self.live: Live | None = None
+        self.area = LiveArea(shown, transient=True)
 
-    def __enter__(self) -> "Display":
-        if self.shown and sys.stderr.isatty():
-            self.live = Live(
-                console=Console(stderr=True),
-                auto_refresh=False,
-                transient=True,
-                redirect_stdout=False,
-            )
-            self.live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.live:
-            with contextlib.suppress(OSError):
-                self.live.stop()
+    def close(self) -> None:
+        self.area.close()
 
     def announce(self, trial: Trial, outcome: Outcome, total: int) -> None:
         self.histories.pop(trial.key, None)
@@ -62,8 +47,7 @@ class Display:
             what = f"failed: {gist(outcome.cause)}"
         name = printable(label(trial.setup.chosen))
         if self.shown:
-            with contextlib.suppress(OSError):  # a closed terminal must not end the sweep
-                print(f"{self.ended}/{total} {name}, seed {trial.seed}: {what}", file=sys.stderr)
+            tell(f"{self.ended}/{total} {name}, seed {trial.seed}: {what}")
 
     def _row(self, trial: Trial) -> list[Text | ProgressBar]:
         history = self.histories.setdefault(trial.key, History(Folder(trial.run).metrics))
@@ -79,7 +63,7 @@ class Display:
         ]
 
     def show(self, running: list[Trial], total: int) -> None:
-        if not self.live:
+        if not self.area.active:
             return
         elapsed = datetime.timedelta(seconds=round(time.monotonic() - self.started))
         table = Table(box=None, caption=f"{self.ended} of {total} trials, {elapsed}")
@@ -88,5 +72,4 @@ class Display:
             table.add_column(heading, justify="right", no_wrap=True)
         for trial in running:
             table.add_row(*self._row(trial))
-        with contextlib.suppress(OSError):
-            self.live.update(table, refresh=True)
+        self.area.draw(table)

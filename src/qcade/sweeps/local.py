@@ -17,7 +17,7 @@ import psutil
 import torch
 
 from qcade import machine
-from qcade.children import become_child, close_pipes, start_child
+from qcade.children import become_child, close_pipes, messages, reap, send, start_child
 from qcade.errors import notes
 from qcade.sweeps.jobs import Answer, Job, carry_out
 from qcade.sweeps.ledger import Outcome
@@ -25,6 +25,7 @@ from qcade.training.resources import USABLE_SHARE
 from qcade.training.signals import StopSignals
 
 SAVING_SECONDS = 60.0
+PARTING_SECONDS = 5.0
 MOST_WORKERS = 1024
 
 
@@ -111,7 +112,7 @@ class LocalPool:
             )
         if not reusable:
             close_pipes(process)
-            process.wait()
+            reap(process, PARTING_SECONDS)
         with self.lock:
             del self.running[process]
             self.idle += [process] * reusable
@@ -138,7 +139,7 @@ class LocalPool:
         self.listeners.shutdown()
         for process in self.idle:
             close_pipes(process)
-            process.wait()
+            reap(process, PARTING_SECONDS)
 
 
 def serve() -> None:
@@ -147,11 +148,12 @@ def serve() -> None:
 
     def listen() -> None:
         """The pipe closes when the sweep stops, and also when it is killed."""
-        with contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                jobs.put(pickle.load(requests))
-        signals.received = signal.SIGTERM
-        jobs.put(None)
+        try:
+            for job in messages(requests):
+                jobs.put(job)
+        finally:
+            signals.received = signal.SIGTERM
+            jobs.put(None)
         time.sleep(SAVING_SECONDS)
         os._exit(1)
 
@@ -160,5 +162,4 @@ def serve() -> None:
     with contextlib.suppress(BrokenPipeError), answers:
         while job := jobs.get():
             answer = Answer(Outcome()) if signals.received else carry_out(job, signals)
-            answers.write(pickle.dumps(answer))
-            answers.flush()
+            send(answers, answer)

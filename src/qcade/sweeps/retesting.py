@@ -53,7 +53,11 @@ class Retest:
     def run(self, workers: int | None, signals: StopSignals) -> Sweep:
         self.ledger.outcomes |= {trial.key: Outcome() for trial in self.queue}
         pool = LocalPool(workers, self.total)
-        with contextlib.closing(pool), signals, Display(True, ended=0) as display:
+        with (
+            contextlib.closing(pool),
+            signals,
+            contextlib.closing(Display(True, ended=0)) as display,
+        ):
             dispatcher = Dispatcher(pool, self, signals, display)
             for trial, outcome in dispatcher.outcomes():
                 self.ledger.outcomes[trial.key] = outcome

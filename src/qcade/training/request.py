@@ -8,12 +8,10 @@ from typing import Any
 from qcade import user_code
 from qcade.config.files import read_file_settings, read_toml
 from qcade.config.resolve import over_file
-from qcade.config.values import plain_key, read_settings, switch
+from qcade.config.values import PathLike, plain_key, read_settings, switch
 from qcade.envs.source import Source
 from qcade.errors import UsageError
 from qcade.nets.bodies import torso_name
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """A run's progress on standard error: a live bar on a terminal, plain lines anywhere else."""
 
-import contextlib
 import datetime
 import math
-import sys
 import time
 
-from rich.console import Console, Group
-from rich.live import Live
+from rich.console import Group
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from qcade.errors import tell
 from qcade.runs.logs import Row
 from qcade.training.trainer import Trainer
+from qcade.viewing.terminal import LiveArea
 
 PLAIN_LINE_SECONDS = 5.0
 
@@ -22,30 +21,14 @@ class ProgressDisplay:
         self.trainer = trainer
         self.latest: Row = {}
         self.printed_at = -math.inf
-        self.live: Live | None = None
-
-    def __enter__(self) -> "ProgressDisplay":
-        settings, start = self.trainer.settings, self.trainer.resumed_from
+        settings, start = trainer.settings, trainer.resumed_from
         verb = f"Resuming from step {start:,}:" if start else "Training"
-        self._print(
-            f"{verb} {settings.algo} on {settings.env} ({settings.device}), "
-            f"in {self.trainer.folder.path}"
-        )
-        if sys.stderr.isatty():
-            self.live = Live(
-                console=Console(stderr=True), auto_refresh=False, redirect_stdout=False
-            )
-            self.live.start()
-        return self
+        place = trainer.folder.path
+        tell(f"{verb} {settings.algo} on {settings.env} ({settings.device}), in {place}")
+        self.area = LiveArea()
 
-    def __exit__(self, *_: object) -> None:
-        if self.live:
-            with contextlib.suppress(OSError):
-                self.live.stop()
-
-    def _print(self, line: str) -> None:
-        with contextlib.suppress(OSError):  # a closed terminal must not end the run
-            print(line, file=sys.stderr, flush=True)
+    def close(self) -> None:
+        self.area.close()
 
     def _pace(self) -> str:
         tally, settings = self.trainer.tally, self.trainer.settings
@@ -76,14 +59,11 @@ class ProgressDisplay:
     def show(self, row: Row | None) -> None:
         self.latest |= row or {}
         tally, now = self.trainer.tally, time.monotonic()
-        if self.live:
+        if self.area.active:
             left = tally.seconds_left(self.trainer.settings)
             total = None if left is None else tally.seconds + left
             bar = ProgressBar(total, tally.seconds, width=60)
-            with contextlib.suppress(OSError):
-                self.live.update(
-                    Group(bar, Text(), Text(self._pace()), Text(self._learning())), refresh=True
-                )
+            self.area.draw(Group(bar, Text(), Text(self._pace()), Text(self._learning())))
         elif self.trainer.outcome or (row and now - self.printed_at >= PLAIN_LINE_SECONDS):
             self.printed_at = now
-            self._print(f"{self._pace()}  {self._learning()}")
+            tell(f"{self._pace()}  {self._learning()}")

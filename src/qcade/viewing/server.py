@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from importlib import resources
@@ -11,6 +10,7 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
+from qcade.errors import tell
 from qcade.viewing.address import Address, open_browser
 
 # These are all that is served: no request ever becomes a path.
@@ -72,8 +72,7 @@ class Server:
         self.thread.start()
         asyncio.run_coroutine_threadsafe(self._open(), self.loop).result()
         warning = "" if self.address.is_loopback else " (anyone who can reach it can control it)"
-        with contextlib.suppress(OSError):
-            print(f"Watch at {self.url}{warning}", file=sys.stderr, flush=True)
+        tell(f"Watch at {self.url}{warning}")
         if self.address.browser:
             open_browser(self.url)
 

@@ -7,7 +7,6 @@ import contextlib
 import os
 import pickle
 import queue
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -16,13 +15,12 @@ from typing import IO, Any
 import cloudpickle
 import torch
 
-from qcade.children import become_child, start_child
+from qcade.children import become_child, messages, reap, send, start_child
 from qcade.envs.source import Source
 from qcade.errors import RunError, UsageError
 from qcade.nets import bodies
 from qcade.nets.network import QNetwork
 from qcade.runs.files import strict_json
-from qcade.state import Array
 from qcade.viewing.playthrough import Playthrough
 from qcade.viewing.show import Command, Show
 
@@ -35,15 +33,11 @@ def notice(text: str) -> str:
 
 def pack_game(network: QNetwork, source: Source) -> bytes | None:
     """All but the weights. None if the environment or the torso cannot leave this process."""
-    torso = bodies._GIVEN.get(network.settings.torso)
+    torso = bodies.GIVEN.get(network.settings.torso)
     try:
         return bytes(cloudpickle.dumps((network.spec, network.settings, source, torso)))
     except Exception:
         return None
-
-
-def _weights(network: QNetwork) -> dict[str, Array]:
-    return {name: x.cpu().numpy().copy() for name, x in network.state_dict().items()}
 
 
 class StandIn:
@@ -60,20 +54,19 @@ class StandIn:
         self.commands, self.publish = commands, publish
         self.closing = False
         self.process = start_child(main)
-        opening = (game, _weights(network), step)
+        opening = (game, network.arrays(), step)
         threading.Thread(target=self._tell, args=(opening,), daemon=True).start()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send_weights(self, network: QNetwork, step: int) -> None:
         if self.commands.empty() and self.process.poll() is None:  # or copies would pile up
-            self.commands.put({"weights": _weights(network), "step": step})
+            self.commands.put({"weights": network.arrays(), "step": step})
 
     def _tell(self, message: Any) -> None:
         assert self.process.stdin is not None
         with contextlib.suppress(OSError), self.process.stdin as pipe:
             while message is not None:
-                pickle.dump(message, pipe)
-                pipe.flush()
+                send(pipe, message)
                 message = self.commands.get()
 
     def _listen(self) -> None:
@@ -88,25 +81,15 @@ class StandIn:
     def close(self) -> None:
         self.closing = True
         self.commands.put(None)
-        try:
-            self.process.wait(PARTING_SECONDS)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-
-
-def _load(network: QNetwork, weights: dict[str, Array]) -> None:
-    network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        reap(self.process, PARTING_SECONDS)
 
 
 def _relay(pipe: IO[bytes], commands: "queue.SimpleQueue[Command]", newest: dict[str, Any]) -> None:
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            message = pickle.load(pipe)
-            if "weights" in message:
-                newest["weights"] = message
-            else:
-                commands.put(message)
+    for message in messages(pipe):
+        if "weights" in message:
+            newest["weights"] = message
+        else:
+            commands.put(message)
     newest["closed"] = True
     threading.Timer(PARTING_SECONDS, os._exit, [1]).start()  # in case the game is stuck
 
@@ -126,9 +109,9 @@ def main() -> None:
         threading.Thread(target=_relay, args=(requests, commands, newest), daemon=True).start()
         spec, settings, source, torso = pickle.loads(game)
         if torso is not None:
-            bodies._GIVEN[settings.torso] = torso
+            bodies.GIVEN[settings.torso] = torso
         network = QNetwork(spec, settings).place("cpu")
-        _load(network, weights)
+        network.load_arrays(weights)
         try:
             play = Playthrough(network, source, slot=2 * settings.num_envs)
         except (UsageError, RunError) as error:
@@ -139,7 +122,7 @@ def main() -> None:
                 while "closed" not in newest:
                     show.turn()
                     if message := newest.pop("weights", None):
-                        _load(network, message["weights"])
+                        network.load_arrays(message["weights"])
                         show.weights_step = message["step"]
     sys.stdout.flush()
     os._exit(0)  # the relay thread may be inside a read, which a normal exit would trip over

@@ -41,11 +41,9 @@ def speed():
 
 
 def pong():
-    """To a mean of 18 in the last 16 training games, so that no time goes to evaluation."""
-    flags = ("--stop-at", 18, "--eval-episodes", 0, "--stop-window", 16)
     for seed in seeds(3):
         with tempfile.TemporaryDirectory() as folder:
-            figure = running.train_command("Pong", folder, *flags, "--seed", seed)
+            figure = running.train_command("Pong", folder, "--stop-at", 18, "--seed", seed)
             test = qcade.evaluate(folder, 10, running.TEST_SEED).mean
         record.save("atari", f"Pong/{seed}", figure | {"test": test})
 
@@ -82,8 +80,8 @@ def pair_baselines():
         record.save("pair_baselines", best, _per_game(best, 50, env=PAIR))
 
 
-def pair(**machine):
+def pair():
     with running.trained(
-        config="examples/pair_from_scratch.toml", seed=FIRST_SEED, eval_episodes=0, **machine
+        config="examples/pair_from_scratch.toml", seed=FIRST_SEED, eval_episodes=0
     ) as run:
         record.save("pair", PAIR, running.figures(run) | _per_game(run.agent, 50))

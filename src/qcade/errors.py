@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import importlib
 import logging
+import re
 import sys
 from collections.abc import Iterable
 from types import ModuleType
@@ -34,7 +35,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """A user's text on one line, with nothing in it that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e]", " ", text)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -1,9 +1,11 @@
+import io
 import json
 from pathlib import Path
 
 import pytest
 
 import qcade
+from qcade.cli.main import main
 from qcade.sweeps.design import Range, design_of
 from tests.sweeps.setups import write_sweep
 
@@ -99,3 +101,10 @@ def test_a_folder_that_holds_something_else_is_refused():
     Path("out/trials").mkdir(parents=True)
     with pytest.raises(qcade.UsageError, match="holds trials, but no sweep"):
         qcade.sweep(write_sweep(), "out", trust=True)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr("sys.stdout", terminal)
+    assert main(["sweep", write_sweep(variant=[{"name": "é"}]), "--dry-run", "--trust"]) == 0
+    assert b"\\xe9" in terminal.buffer.getvalue()

@@ -1,6 +1,7 @@
 """Budgets, evaluation, the agent, and starting from other runs."""
 
 import os
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -241,3 +242,20 @@ def test_a_capped_episode_still_reports_its_info():
     agent = qcade.train(toys.Counter, log_info=["pid"], **QUICK).agent
     found = qcade.evaluate(agent, 2, max_steps=3)
     assert (found.capped, found.info) == (2, {"pid": os.getpid()})
+
+
+@pytest.mark.slow
+def test_borrowing_the_emulators_cores_does_not_change_the_result(monkeypatch):
+    monkeypatch.setattr("qcade.training.engine.usable_cores", lambda: 2)
+    settings = QUICK | dict(num_envs=2, block_updates=4, block_windows=8, eval_episodes=0)
+    threads, encode = set(), Torso._encode
+
+    def noted(torso, stacks):
+        threads.add(threading.get_ident())
+        return encode(torso, stacks)
+
+    monkeypatch.setattr(Torso, "_encode", noted)
+    alone = qcade.train("Pong", workers=0, **settings)
+    assert len(threads) == 1
+    assert results(qcade.train("Pong", workers=1, **settings).path) == results(alone.path)
+    assert len(threads) > 1

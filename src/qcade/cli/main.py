@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import sys
 
 import qcade
@@ -53,6 +54,8 @@ def _run(words: list[str]) -> int:
 
 
 def main(words: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(sys.argv[1:] if words is None else words)
     except (UsageError, RunError) as error:

@@ -35,6 +35,10 @@ ATARI: Choices = dict(
 # A quarter of each side: the cheapest resize, and few enough pixels for a processor.
 ATARI_SCREEN_ON_CPU = [52, 40]
 
+# For the few hundred thousand steps that a processor takes in minutes. Uncut lambda returns are
+# truer on fresh rows, and a short horizon is learned sooner.
+ATARI_ON_CPU: Choices = dict(gamma=0.97, lr=5e-4, replay_size=50_000, epsilon_steps=15_000)
+
 ATARI_ON_GPU: Choices = dict(
     torso="nature", hidden=(512,), num_envs=64, batch_size=256, steps_per_update=32.0,
     block_windows=256, lr=3e-4, replay_size=500_000, steps=10_000_000, eval_every=100_000,

@@ -64,9 +64,12 @@ def suits_tuning(given: Choices) -> bool:
 
 def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     if spec.family != "other":
-        recipe = {**recipes.ATARI, **(recipes.ATARI_ON_GPU if given["device"] != "cpu" else {})}
-        recipe |= recipes.PAIR if len(spec.parts) > 1 else {}
-        return recipe | (recipes.MARIO if spec.family == "mario" else {})
+        own = (
+            recipes.MARIO if spec.family == "mario" else recipes.PAIR if len(spec.parts) > 1 else {}
+        )
+        if given["device"] != "cpu":
+            return recipes.ATARI | recipes.ATARI_ON_GPU | own
+        return recipes.ATARI | (own or recipes.ATARI_ON_CPU)
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
     recipe = {"torso": default_torso(spec), **by_torso[default_torso(spec)]}
     own = recipes.TUNED.get(given.get("env", ""), {}) if tuned else {}

@@ -180,7 +180,7 @@ class _Launcher:
             settings.restore_steps,
         )
         first, self.first = self.first, None
-        runner = Runner(plan, settings.num_envs, _workers(settings, spec), first, training=True)
+        runner = Runner(plan, settings.num_envs, settings.workers, first, training=True)
         self.stack.callback(runner.close)
         device = resources.replay_device(settings, resources.Needs(spec, settings))
         return Engine(network, runner, device, loaded)
@@ -195,13 +195,6 @@ class _Launcher:
         trainer = Trainer(engine, checkpoints, eval_source, about, self.signals, self.started)
         self.stack.callback(trainer.close)
         return trainer
-
-
-def _workers(settings: Settings, spec: Spec) -> int | None:
-    """On a processor Atari waits for the learner, which must not share its cores with emulators."""
-    if settings.workers is None and spec.family == "atari" and settings.device == "cpu":
-        return max(1, machine.usable_cores() - settings.threads)
-    return settings.workers
 
 
 def _about(settings: Settings, spec: Spec) -> dict[str, Any]:

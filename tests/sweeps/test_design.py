@@ -90,7 +90,7 @@ def test_a_dry_run_lists_trials_memory_and_skips_and_writes_nothing(cli):
     status, output, said = cli("sweep", "sweep.toml", "--dry-run", "--trust", "--workers", 2)
     assert status == 0
     assert "Skipped replay_size=1: replay_size 1 cannot hold one window" in said
-    assert "4 trials, 4 of them to run. 2 at a time need up to 1.2 GB" in output
+    assert "4 of 4 to run. Memory with 2 at a time: up to 1.2 GB" in output
     small, _, large, _ = json.loads(cli("sweep", "sweep.toml", "--dry-run", "--json")[1])["trials"]
     # An observation, an action, a reward, an age and three flags.
     assert large["memory_bytes"] - small["memory_bytes"] == (10**7 - 10**3) * (4 + 2 + 4 + 4 + 3)

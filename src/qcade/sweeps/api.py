@@ -99,7 +99,9 @@ class Order:
             ledger.save()
             log = stack.enter_context(contextlib.closing(ledger.open_log()))
             ended = sum(not agenda.is_owed(trial) for trial in ledger.trials())
-            notes.info(f"{agenda.total:,} trials in {self.path}, {agenda.total - ended:,} to run.")
+            notes.info(
+                f"Trials in {self.path}: {agenda.total - ended:,} of {agenda.total:,} to run."
+            )
             display = stack.enter_context(contextlib.closing(Display(progress, ended)))
             stack.enter_context(signals)
             dispatcher = Dispatcher(pool, agenda, signals, display)

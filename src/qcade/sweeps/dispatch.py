@@ -1,5 +1,6 @@
 """Keeps a pool busy until the work runs out, or the user stops it."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Protocol
@@ -46,6 +47,13 @@ class Dispatcher:
                 self.work.take()
                 self.running[self.pool.start(self.latest)] = trial
 
+    def _pass_on(self, trial: Trial, said: tuple[str, ...]) -> None:
+        """Each kind of note once, whatever its numbers."""
+        for note in said:
+            if (kind := re.sub(r"[-\d,.]+", "", note)) not in self.said:
+                self.said.add(kind)
+                notes.warning(f"{trial.run}: {note}")
+
     def outcomes(self) -> Iterator[tuple[Trial, Outcome]]:
         """Each trial that ends. One that is interrupted has saved, and is not among them."""
         stopping = False
@@ -62,10 +70,7 @@ class Dispatcher:
             for future in wait(self.running, POLL_SECONDS, FIRST_COMPLETED).done:
                 trial, answer = self.running.pop(future), future.result()
                 self.obstacle = self.obstacle or answer.obstacle
-                for note in answer.notes:
-                    if note not in self.said:
-                        self.said.add(note)
-                        notes.warning(f"{trial.run}: {note}")
+                self._pass_on(trial, answer.notes)
                 if answer.outcome.status != "pending":
                     self.display.announce(trial, answer.outcome, self.work.total)
                     yield trial, answer.outcome

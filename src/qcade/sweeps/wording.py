@@ -114,8 +114,8 @@ def plan_text(sweep: Sweep, at_once: int | None) -> str:
         for trial in sweep.trials
     ]
     needs = sorted(trial["memory_bytes"] for trial in sweep.trials if trial["status"] == "pending")
-    summary = f"{len(sweep.trials):,} trials, {len(needs):,} of them to run."
+    summary = f"Trials: {len(needs):,} of {len(sweep.trials):,} to run."
     if needs and at_once:
         together = needs[-at_once:]
-        summary += f" {len(together)} at a time need up to {size_text(sum(together))} of memory."
+        summary += f" Memory with {len(together)} at a time: up to {size_text(sum(together))}."
     return "\n".join([*_lines(table, len(table)), f"{summary} Nothing was written."])

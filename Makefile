@@ -42,10 +42,10 @@ docs: .venv/has-qcade
 	$(PIP) --editable ".[$*]"
 	touch $@
 
-# It pins pandas and Numba, so it gets an environment of its own.
+# Its pins conflict with ours, so it gets an environment of its own, with the same games.
 .venv/tianshou/ready: constraints.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --constraint constraints.txt torch
-	$(@D)/bin/pip install --quiet --constraint constraints.txt tianshou "gymnasium[box2d]" ale-py \
+	grep -E '^(torch|gymnasium|ale-py|tianshou)==' constraints.txt > $(@D)/pins.txt
+	$(@D)/bin/pip install --quiet --requirement $(@D)/pins.txt "gymnasium[box2d]" \
 		opencv-python-headless
 	touch $@

@@ -1,6 +1,6 @@
 """Tianshou's DQN with the settings of its own examples, measured once per machine.
 
-It pins pandas and Numba, so it runs in a virtual environment of its own, without qcade.
+Its pins conflict with qcade's, so it runs in a virtual environment of its own.
 """
 
 import time

@@ -25,7 +25,7 @@ def main():
     *races, speed = figure.subplots(1, 3, sharey=True)
     for axes, race in zip(races, (CARTPOLE, LANDER), strict=True):
         times = [[x["train_seconds"] for x in group(name, race.env)] for name in RUNNERS.values()]
-        title, unit = f"{race.env} to {race.goal}", "seconds of training: the median, and each seed"
+        title, unit = f"{race.env} to {race.goal}", "training seconds: median and seeds"
         _bars(axes, title, unit, list(map(median, times)))
         for place, own in enumerate(times):
             axes.scatter(own, [place] * len(own), 9, "#222831")

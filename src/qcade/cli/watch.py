@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from qcade.cli import flags
 from qcade.cli.output import Result
+from qcade.config.values import number
 from qcade.errors import import_extra
 from qcade.viewing.address import FIRST_PORT, Address
 
@@ -34,6 +35,7 @@ def add_play_flags(parser: flags.Parser) -> None:
 
 
 def start_playing(args: argparse.Namespace) -> "Playthrough":
+    number("seed", args.seed, int, 0, 2**31)  # it goes to the game as it is, so it must be small
     terms = flags.episode_terms(args)
     agent = flags.load_agent(args.run, args)
     from qcade.viewing.activity import is_training

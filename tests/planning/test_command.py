@@ -2,7 +2,6 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -11,6 +10,7 @@ import pytest
 import qcade
 from qcade.planning.options import read_budgets
 from tests.planning import games
+from tests.waiting import wait_until
 
 SMALL = ["plan", "Snake", "--env-arg", "size=5", "--episodes", 2, "--workers", 0]
 
@@ -125,13 +125,6 @@ def test_a_failure_in_a_worker_is_reported(cli, game, message):
     assert status == 1 and message in err and psutil.Process().children() == before
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 40
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -151,11 +144,11 @@ def test_a_signal_keeps_finished_records_and_leaves_no_worker(stop, status):
     ) as command:
         try:
             assert [command.stderr.readline()[:4] for _ in range(2)] == [b"1/20", b"2/20"]
-            wait_until(lambda: len(list(Path().glob("*.pid"))) == 2)
+            wait_until(lambda: len(list(Path().glob("*.pid"))) == 2, seconds=40)
             command.send_signal(stop)
             assert command.wait(20) == status
         finally:
             command.kill()
-    wait_until(lambda: all(is_gone(int(path.stem)) for path in Path().glob("*.pid")))
+    wait_until(lambda: all(is_gone(int(path.stem)) for path in Path().glob("*.pid")), seconds=40)
     if stop != signal.SIGKILL:
         assert len(Path("r.jsonl").read_text().splitlines()) == 2

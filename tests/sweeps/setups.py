@@ -1,10 +1,11 @@
 """What several of the sweep tests need."""
 
 import shutil
-import time
 from pathlib import Path
 
 import tomli_w
+
+from tests.waiting import wait_until
 
 SHARED = dict(
     env="game.py:Game", steps=400, num_envs=1, learning_starts=40, hidden=[8], batch_size=8,
@@ -29,9 +30,6 @@ def gated_sweep(**keys):
     return write_sweep(env_args=gate, checkpoint_every=100, **keys)
 
 
-def waiting_processes(count, seconds=120):
-    deadline = time.monotonic() + seconds
-    while len(found := list(Path("gate").glob("waiting-*"))) < count:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return [int(path.name.partition("-")[2]) for path in found]
+def waiting_processes(count):
+    wait_until(lambda: len(list(Path("gate").glob("waiting-*"))) >= count, seconds=120)
+    return [int(path.name.partition("-")[2]) for path in Path("gate").glob("waiting-*")]

@@ -18,6 +18,7 @@ from qcade.sweeps.jobs import Job
 from qcade.sweeps.local import Room
 from tests.builders import results
 from tests.sweeps.setups import gated_sweep, waiting_processes, write_sweep
+from tests.waiting import gone, wait_until
 
 COMMAND = [sys.executable, "-m", "qcade", "sweep", "sweep.toml", "--out", "out", "--trust"]
 
@@ -58,19 +59,6 @@ def test_a_trial_that_kills_its_process_fails_alone():
     assert set(psutil.Process().children()) <= before
 
 
-def gone(processes):
-    """A zombie has ended, but waits for a parent that may never reap it."""
-    deadline = time.monotonic() + 30
-    while time.monotonic() < deadline:
-        try:
-            if all(not x.is_running() or x.status() == psutil.STATUS_ZOMBIE for x in processes):
-                return True
-        except psutil.NoSuchProcess:
-            continue
-        time.sleep(0.05)
-    return False
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("numbers", "status"),
@@ -93,7 +81,8 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes_exactly(numbers, status):
         output = command.communicate(timeout=60)[0]
     finally:
         command.kill()
-    assert command.returncode == status and gone(family)
+    assert command.returncode == status
+    wait_until(lambda: all(map(gone, family)), seconds=30)
     if numbers == [signal.SIGINT]:
         assert [trial["status"] for trial in json.loads(output)["trials"]] == ["pending"] * 3
     Path("gate/shut").unlink(missing_ok=True)

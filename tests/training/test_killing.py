@@ -15,6 +15,7 @@ import pytest
 import qcade
 from tests import toys
 from tests.builders import QUICK, as_flags, results
+from tests.waiting import gone, wait_until
 
 SETTINGS = QUICK | {"steps": 4000, "checkpoint_every": 300, "replay_size": 500, "workers": 1}
 ENV = f"{toys.FILE}:Walk"
@@ -37,23 +38,9 @@ def start(*words):
     )
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 def logged(count):
     log = Path("my run/metrics.jsonl")
     return lambda: log.exists() and log.read_bytes().count(b"\n") >= count
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def finishes_as_if_never_stopped(cli):
@@ -73,7 +60,7 @@ def finishes_as_if_never_stopped(cli):
 )
 def test_a_signal(cli, number, whole_group, status):
     process = start("-m", "qcade", *COMMAND)
-    wait_until(logged(random.Random(number + whole_group).randint(4, 15)))
+    wait_until(logged(random.Random(number + whole_group).randint(4, 15)), seconds=120)
     workers = psutil.Process(process.pid).children()
     os.kill(process.pid, number)
     for worker in workers if whole_group else ():  # as a cluster's scheduler does
@@ -81,7 +68,7 @@ def test_a_signal(cli, number, whole_group, status):
     output, messages = process.communicate(timeout=60)
     assert process.returncode == status
     assert workers
-    wait_until(lambda: all(map(gone, workers)))
+    wait_until(lambda: all(map(gone, workers)), seconds=120)
     if status > 0:
         assert json.loads(output)["stopped_by"] == "signal"
         assert "qcade resume 'my run'" in messages
@@ -114,7 +101,7 @@ def test_a_stuck_run_leaves_at_once_and_so_does_its_worker(signals):
         "50",
     ]
     process = start("-m", "qcade", "train", f"{toys.FILE}:Faulty", *COMMAND[2:], *stuck)
-    wait_until(logged(1))
+    wait_until(logged(1), seconds=120)
     workers = psutil.Process(process.pid).children()
     for number in signals:
         time.sleep(1)
@@ -122,7 +109,7 @@ def test_a_stuck_run_leaves_at_once_and_so_does_its_worker(signals):
         process.send_signal(number)
     process.communicate(timeout=30)
     assert process.returncode == (130 if len(signals) == 2 else -9)
-    wait_until(lambda: all(map(gone, workers)))
+    wait_until(lambda: all(map(gone, workers)), seconds=120)
 
 
 @pytest.mark.slow
@@ -138,7 +125,7 @@ def test_a_laptops_sleep_is_no_hang():
         "0",
     ]
     process = start("-m", "qcade", "train", f"{toys.FILE}:Counter", *COMMAND[2:], *slow)
-    wait_until(logged(1))
+    wait_until(logged(1), seconds=120)
     everyone = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
     for each in everyone:
         each.suspend()

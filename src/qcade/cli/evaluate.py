@@ -48,9 +48,9 @@ def run(args: argparse.Namespace) -> Result:
             f"There is no run at {args.run}. Give a run's folder or a weights file, or for a "
             "baseline on an environment add --policy random."
         )
-    from qcade.runs.folder import LEDGER
+    from qcade.runs.folder import Folder
 
-    if not args.policy and ((path := Path(args.run).expanduser()) / LEDGER).is_file():
+    if not args.policy and Folder(path := Path(args.run).expanduser()).holds_sweep():
         return _retest(path, args)
     if args.workers:
         raise UsageError("--workers is for a sweep's folder. Leave it out.")

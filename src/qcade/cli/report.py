@@ -20,7 +20,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from qcade.runs.folder import LEDGER
+    from qcade.runs.folder import Folder
     from qcade.viewing.comparison import compare, find_runs
     from qcade.viewing.outputs import output_kind, replacing
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> Result:
     from qcade.viewing import charts, report
 
     paths = list(dict.fromkeys(Path(run).expanduser() for run in args.runs))
-    sweeps = [path for path in paths if (path / LEDGER).is_file()]
+    sweeps = [path for path in paths if Folder(path).holds_sweep()]
     runs = find_runs([path for path in paths if path not in sweeps])
     comparisons = compare(runs) if runs else []
     for path in sweeps:

@@ -85,6 +85,9 @@ class Folder:
             )
         return self.model.exists() and self.metrics.exists()
 
+    def holds_sweep(self) -> bool:
+        return (self.path / LEDGER).is_file()
+
     def read_settings(self) -> Settings:
         if not self.config.is_file():
             raise UsageError(f"{self.path} is not a run: it has no config.toml. Check the path.")
@@ -172,7 +175,7 @@ def find_weights(run: Path, weights: str | int | None = None) -> Path:
                 f"{run} is one file, so --weights has nothing to choose. Give its folder."
             )
         return run
-    if (run / LEDGER).is_file():
+    if Folder(run).holds_sweep():
         raise UsageError(f"{run} is a sweep. Give one of its runs, from {run / 'trials'}.")
     folder = Folder(run)
     named = {"latest": folder.model, "best": folder.best}

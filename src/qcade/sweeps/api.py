@@ -26,7 +26,7 @@ def worker_count(workers: Any) -> int | None:
 
 
 def _check_free(path: Path) -> None:
-    if (path / LEDGER).is_file():
+    if Folder(path).holds_sweep():
         return
     Folder(path).check_place()
     if Folder(path).holds_run():
@@ -82,7 +82,7 @@ class Order:
     def carry_out(self, signals: StopSignals, progress: bool) -> Sweep:
         with contextlib.ExitStack() as stack:
             # A new sweep's folder is made only once nothing is left to refuse.
-            if continued := (self.path / LEDGER).is_file():
+            if continued := Folder(self.path).holds_sweep():
                 stack.enter_context(Folder(self.path).locked())
             agenda = self._agenda()
             ledger, told = agenda.ledger, len(agenda.settler.skipped)

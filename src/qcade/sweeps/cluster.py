@@ -53,23 +53,18 @@ class RayPool:
                 raise _unreachable(address, str(error).partition("\n")[0]) from None
         self.task = self.ray.remote(max_retries=RETRIES)(_task)
 
-    @staticmethod
-    def _needs(job: Job) -> tuple[int, int]:
-        settings = job.settings
-        return settings.threads + (settings.workers or 0), int(settings.device != "cpu")
-
     def has_room(self, job: Job) -> bool:
         """No more than can run now, so that a search learns from each before it asks again."""
         jobs = [other for future, (other, _) in self.running.items() if not future.done()] + [job]
         if self.workers or len(jobs) == 1:
             return len(jobs) <= (self.workers or 1)
-        cores, gpus = map(sum, zip(*map(self._needs, jobs), strict=True))
+        cores, gpus = sum(x.cores for x in jobs), sum(x.gpus for x in jobs)
         there = self.ray.cluster_resources()
         return bool(cores <= there.get("CPU", 0) and gpus <= there.get("GPU", 0))
 
     def start(self, job: Job) -> Future[Answer]:
-        cores, gpus = self._needs(job)
-        task = self.task.options(num_cpus=cores, num_gpus=gpus, memory=job.memory_bytes).remote(job)
+        sized = self.task.options(num_cpus=job.cores, num_gpus=job.gpus, memory=job.memory_bytes)
+        task = sized.remote(job)
         answer = Future[Answer]()
 
         def settle(ended: Future[Answer]) -> None:

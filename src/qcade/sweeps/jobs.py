@@ -15,7 +15,7 @@ from qcade.config.settings import Settings
 from qcade.envs.source import Source
 from qcade.errors import RunError, UsageError, notes
 from qcade.evaluation import Interrupted, Terms, score_network
-from qcade.runs.folder import LEDGER, Folder
+from qcade.runs.folder import Folder
 from qcade.runs.logs import Row, read_rows
 from qcade.sweeps.ledger import Outcome
 from qcade.sweeps.settling import fingerprints
@@ -45,6 +45,14 @@ class Job:
     test: Test
     trained: Outcome | None = None  # given where only the test is wanted
     rivals: list[list[tuple[int, float]]] = field(default_factory=list)  # curves to prune against
+
+    @property
+    def cores(self) -> int:
+        return self.settings.threads + (self.settings.workers or 0)
+
+    @property
+    def gpus(self) -> int:
+        return int(self.settings.device != "cpu")
 
 
 class Answer(NamedTuple):
@@ -124,7 +132,7 @@ def _changed_file(job: Job) -> Path | None:
 
 
 def _obstacle(job: Job) -> str | None:
-    if not (job.sweep / LEDGER).is_file():
+    if not Folder(job.sweep).holds_sweep():
         return f"{platform.node()} cannot see {job.sweep}. Put it on storage that all nodes share."
     if not (file := _changed_file(job)):
         return None

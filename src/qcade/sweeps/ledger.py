@@ -92,7 +92,7 @@ class Ledger:
         self.seeds: list[int] = []
         self.ranges: list[str] = []  # the axes that are sampled from a range
         self.outcomes: dict[tuple[int, int], Outcome] = {}
-        if (path / LEDGER).is_file():
+        if Folder(path).holds_sweep():
             try:
                 self._read()
             except UsageError:

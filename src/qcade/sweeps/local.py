@@ -29,10 +29,6 @@ PARTING_SECONDS = 5.0
 MOST_WORKERS = 1024
 
 
-def _cores(job: Job) -> int:
-    return job.settings.threads + (job.settings.workers or 0)
-
-
 class Room:
     """What cores, memory and GPUs allow. A number of `workers` overrules all but memory."""
 
@@ -48,8 +44,8 @@ class Room:
             return False
         if self.workers:
             return len(jobs) <= self.workers
-        on_gpus = sum(job.settings.device != "cpu" for job in jobs)
-        return sum(map(_cores, jobs)) <= self.cores and on_gpus <= max(1, len(self.gpus))
+        cores, gpus = sum(job.cores for job in jobs), sum(job.gpus for job in jobs)
+        return cores <= self.cores and gpus <= max(1, len(self.gpus))
 
     def at_once(self, job: Job) -> int:
         """How many such jobs run side by side."""
@@ -101,7 +97,7 @@ class LocalPool:
             process.stdin.flush()
             answer: Answer = pickle.load(process.stdout)
             # An error can leave CUDA unusable for the rest of its process.
-            reusable = answer.outcome.status != "failed" or job.settings.device == "cpu"
+            reusable = answer.outcome.status != "failed" or not job.gpus
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
             close_pipes(process)
             cause = f"Its process died with status {process.wait()}."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qcade.errors import UsageError, notes
-from qcade.runs.folder import LEDGER, Folder
+from qcade.runs.folder import Folder
 from qcade.scores import student_factor
 from qcade.state import Array
 from qcade.viewing.curves import History, Panel, panels, thinned
@@ -96,7 +96,7 @@ def spelled(value: Any) -> str:
 
 def _runs_in(path: Path, depth: int) -> list[Path]:
     folder = Folder(path)
-    if (path / LEDGER).is_file():
+    if folder.holds_sweep():
         notes.warning(f"{path} is a sweep, and is left out. Name it by itself to report on it.")
         return []
     if folder.config.is_file() and (folder.metrics.exists() or folder.holds_run()):

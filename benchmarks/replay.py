@@ -14,10 +14,10 @@ from qcade.nets.network import QNetwork
 from qcade.replay.ring import Ring, row_bytes
 from qcade.replay.sampling import Weighted
 from qcade.spec import Actions, Field, Spec
-from qcade.training.launch import launch
+from qcade.training.prepare import prepare
+from qcade.training.recorder import CHECKPOINT_SECONDS
 from qcade.training.request import gather
 from qcade.training.signals import StopSignals
-from qcade.training.trainer import CHECKPOINT_SECONDS
 
 FRAMES = 1_000_000
 STEPS_PER_SECOND = 1_000  # about the fastest that 84x84 frames arrive on 2 cores
@@ -40,17 +40,18 @@ def checkpoints():
         request = gather(
             "Pong", dict(algo="dqn", replay_size=FRAMES, device="cpu"), out=folder, resume=True
         )
-        with launch(request, StopSignals()) as trainer:
-            trainer.engine.tick()
+        with prepare(request, StopSignals()) as trainer:
+            trainer.experience.runner.send(trainer.experience.act())
+            trainer.experience.runner.receive()
             for _ in range(FRAMES // fresh + 3):
-                fill(trainer.engine.ring, ATARI, fresh)
-                seconds.append(timeit.timeit(trainer.save, number=1))
+                fill(trainer.experience.ring, ATARI, fresh)
+                seconds.append(timeit.timeit(trainer.recorder.save_checkpoint, number=1))
                 sizes.append(sum(file.stat().st_size for file in trainer.folder.own_files()))
         del trainer
         start = time.perf_counter()
-        with launch(request, StopSignals()) as trainer:
+        with prepare(request, StopSignals()) as trainer:
             resume_seconds = time.perf_counter() - start
-            assert trainer.engine.ring.count > trainer.engine.ring.capacity
+            assert trainer.experience.ring.count > trainer.experience.ring.capacity
     share = float(np.mean(seconds)) / CHECKPOINT_SECONDS
     figure = {"seconds": seconds, "share": share, "bytes": sizes, "resume_seconds": resume_seconds}
     record.save("replay", "checkpoints", figure)

@@ -8,7 +8,7 @@ import psutil
 from benchmarks import record, running
 from benchmarks.replay import fill
 from benchmarks.tasks import CARTPOLE, FIRST_SEED
-from qcade.training.launch import launch
+from qcade.training.prepare import prepare
 from qcade.training.request import gather
 from qcade.training.signals import StopSignals
 
@@ -34,16 +34,22 @@ def _cartpole(steps):
 
 def _pong(rows):
     with tempfile.TemporaryDirectory() as folder:
-        given = dict(replay_size=rows, learning_starts=1_000, seed=FIRST_SEED, eval_episodes=0)
-        with launch(gather("Pong", given, out=folder), StopSignals()) as trainer:
-            engine = trainer.engine
-            fill(engine.ring, engine.spec, rows)
-            while engine.learner.updates < 50:
-                engine.tick()
-            before, first, start = _resident(), engine.tally.steps, time.perf_counter()
-            while engine.tally.steps < first + TIMED_STEPS:
-                engine.tick()
-            speed = TIMED_STEPS / (time.perf_counter() - start)
+        given = dict(
+            replay_size=rows,
+            learning_starts=1_000,
+            seed=FIRST_SEED,
+            eval_episodes=0,
+            checkpoint_replay=False,
+        )
+        with prepare(gather("Pong", given, out=folder), StopSignals()) as trainer:
+            experience, progress, loop = trainer.experience, trainer.progress, trainer.run()
+            fill(experience.ring, experience.spec, rows)
+            while experience.learner.updates < 50:
+                next(loop)
+            before, first, start = _resident(), progress.steps, time.perf_counter()
+            while progress.steps < first + TIMED_STEPS:
+                next(loop)
+            speed = (progress.steps - first) / (time.perf_counter() - start)
             return {"steps_per_second": speed, "bytes": [before, _resident()]}
 
 

@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from qcade.envs.snake.registration import register_snake as _register_snake
 from qcade.errors import RunError, UsageError
+from qcade.games.snake.registration import register_snake as _register_snake
 
 if TYPE_CHECKING:
     from qcade.agent import Agent

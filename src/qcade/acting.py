@@ -8,7 +8,7 @@ import torch
 from qcade.config.settings import Settings
 from qcade.learning.capture import Captured
 from qcade.nets.network import QNetwork, Tensors
-from qcade.nets.policy import Policy
+from qcade.policy import Policy
 from qcade.state import Array, State
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from qcade import user_code
 from qcade.acting import epsilon_greedy
@@ -11,9 +10,8 @@ from qcade.config.values import number
 from qcade.envs.source import Env, Source
 from qcade.envs.writer import Misbehaved, write_observation
 from qcade.errors import UsageError
-from qcade.learning.capture import on_device
 from qcade.nets.network import QNetwork, Tensors
-from qcade.nets.policy import Policy
+from qcade.policy import Policy
 from qcade.state import Array, derived_seed
 
 
@@ -102,7 +100,4 @@ class Agent:
         rows["prev_action"] = (
             self._action if prev_action is None else spec.actions.index(prev_action)
         )
-        row = {name: torch.from_numpy(rows[name]) for name in self._policy.row_names()}
-        with torch.no_grad():
-            q, state = self._policy(on_device(row, self._network.device), self._state)
-        return q.cpu().numpy(), state
+        return self._policy.q_values(rows, self._state)

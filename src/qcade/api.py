@@ -14,19 +14,19 @@ from qcade.agent import Agent
 from qcade.config.settings import Settings
 from qcade.config.values import PathLike, read_settings
 from qcade.envs.source import Env, Source
+from qcade.episodes import Evaluator, Terms, episode_count, score_network
 from qcade.errors import UsageError
-from qcade.evaluation import Evaluator, Terms, episode_count, score_network
+from qcade.monitors import Monitor, Monitors, Viewing
 from qcade.nets.bodies import torso_name
 from qcade.runs.folder import Folder, find_weights
 from qcade.runs.logs import Row, read_rows
 from qcade.runs.model import Model
 from qcade.scores import Evaluation
-from qcade.training.launch import Finished, launch
+from qcade.training.display import ProgressDisplay
+from qcade.training.loop import Trainer
+from qcade.training.prepare import Finished, prepare
 from qcade.training.request import Request, gather
 from qcade.training.signals import StopSignals
-from qcade.training.trainer import Trainer
-from qcade.viewing.onlookers import Follower, Onlookers, Viewing
-from qcade.viewing.progress import ProgressDisplay
 
 OnMetrics = Callable[[Row], object]
 
@@ -52,7 +52,7 @@ class Run:
 
 
 def _follow(
-    trainer: Trainer, on_metrics: OnMetrics | None, progress: bool, followers: list[Follower]
+    trainer: Trainer, on_metrics: OnMetrics | None, progress: bool, attached: list[Monitor]
 ) -> None:
     with contextlib.ExitStack() as stack:
         display = (
@@ -61,14 +61,14 @@ def _follow(
         for row in stack.enter_context(contextlib.closing(trainer.run())):
             if display:
                 display.show(row)
-            for follower in followers:
-                follower(row)
+            for monitor in attached:
+                monitor(row)
             answer = on_metrics(row) if row and on_metrics else None
             if isinstance(answer, bool | np.bool_) and not answer:
                 trainer.stop_request = "callback"
 
 
-def carry_out(
+def run_training(
     request: Request,
     signals: StopSignals,
     on_metrics: OnMetrics | None = None,
@@ -77,17 +77,17 @@ def carry_out(
 ) -> Run:
     """Trains or resumes. After a signal it returns, saved, and `signals` says which it was."""
     with contextlib.ExitStack() as stack:
-        onlookers = Onlookers(viewing or Viewing(), stack)
-        launched = stack.enter_context(launch(request, signals))
-        followers = onlookers.join(launched, stack)
-        if isinstance(launched, Finished):
-            outcome, resumed_from = launched.outcome, launched.outcome.steps
+        monitors = Monitors(viewing or Viewing(), stack)
+        prepared = stack.enter_context(prepare(request, signals))
+        attached = monitors.attach(prepared, stack)
+        if isinstance(prepared, Finished):
+            outcome, resumed_from = prepared.outcome, prepared.outcome.steps
         else:
-            _follow(launched, on_metrics, progress, followers)
-            assert launched.outcome is not None
-            outcome, resumed_from = launched.outcome, launched.resumed_from
+            _follow(prepared, on_metrics, progress, attached)
+            assert prepared.outcome is not None
+            outcome, resumed_from = prepared.outcome, prepared.resumed_from
         # Read while the folder is still ours, so that a later run there cannot change this one.
-        folder = launched.folder
+        folder = prepared.folder
         model, metrics = Model.read(folder.model), read_rows(folder.metrics)
     torso = request.given.get("torso")
     return Run(
@@ -106,11 +106,11 @@ def carry_out(
     )
 
 
-def _carry_out_and_reraise(
+def _run_and_reraise(
     request: Request, on_metrics: OnMetrics | None, progress: bool, viewing: Viewing
 ) -> Run:
     signals = StopSignals()
-    run = carry_out(request, signals, on_metrics, progress, viewing)
+    run = run_training(request, signals, on_metrics, progress, viewing)
     signals.reraise()
     return run
 
@@ -140,7 +140,7 @@ def train(
     """
     request = gather(env, settings, config, eval_env, out, overwrite, resume, trust)
     viewing = Viewing.read(watch, host, port, browser, tensorboard)
-    return _carry_out_and_reraise(request, on_metrics, progress, viewing)
+    return _run_and_reraise(request, on_metrics, progress, viewing)
 
 
 def resume_request(
@@ -173,7 +173,7 @@ def resume(
     """Carry on from a run's checkpoint. A budget such as `steps` is the new total."""
     request = resume_request(run, env, settings, eval_env, trust)
     viewing = Viewing.read(watch, host, port, browser, tensorboard)
-    return _carry_out_and_reraise(request, on_metrics, progress, viewing)
+    return _run_and_reraise(request, on_metrics, progress, viewing)
 
 
 def load(

@@ -13,10 +13,10 @@ from qcade.envs.batched import BatchedGroup
 from qcade.envs.describe import build_and_describe
 from qcade.envs.group import Plan
 from qcade.envs.runner import Runner
-from qcade.envs.snake.board import MARGIN
-from qcade.envs.snake.game import Snake
-from qcade.envs.snake.vector import SnakeVector
 from qcade.envs.source import Source
+from qcade.games.snake.board import MARGIN
+from qcade.games.snake.game import Snake
+from qcade.games.snake.vector import SnakeVector
 from qcade.state import pack, unpack
 
 LEFT, STRAIGHT, RIGHT = range(3)

@@ -9,7 +9,7 @@ from qcade.nets.heads import Head
 from qcade.nets.layers import NoisyLinear, SpectralConv
 from qcade.nets.memory import Memory
 from qcade.nets.network import QNetwork
-from qcade.nets.policy import Policy
+from qcade.policy import Policy
 from qcade.spec import Actions, Field, Spec
 from tests.builders import settings_for, spec_of
 

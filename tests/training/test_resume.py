@@ -10,9 +10,9 @@ import pytest
 import qcade
 from qcade.config.presets import ABOUT
 from qcade.envs.source import Source
-from qcade.evaluation import Evaluator
+from qcade.episodes import Evaluator
 from qcade.runs import checkpoint
-from qcade.training.trainer import Trainer
+from qcade.training.recorder import Recorder
 from tests import toys
 from tests.builders import QUICK, as_flags, contents, results, rows
 
@@ -236,7 +236,7 @@ def test_a_second_process_is_turned_away():
 
 def test_a_signal_before_the_first_step_or_during_an_evaluation(monkeypatch):
     straight = results(qcade.train("CartPole-v1", **QUICK).path)
-    for owner, method in ((Trainer, "_snapshot"), (Evaluator, "agent")):
+    for owner, method in ((Recorder, "save_snapshot_if_due"), (Evaluator, "agent")):
         real = getattr(owner, method)
 
         def interrupted(*args, real=real):

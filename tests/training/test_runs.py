@@ -246,7 +246,7 @@ def test_a_capped_episode_still_reports_its_info():
 
 @pytest.mark.slow
 def test_borrowing_the_emulators_cores_does_not_change_the_result(monkeypatch):
-    monkeypatch.setattr("qcade.training.engine.usable_cores", lambda: 2)
+    monkeypatch.setattr("qcade.training.experience.usable_cores", lambda: 2)
     settings = QUICK | dict(num_envs=2, block_updates=4, block_windows=8, eval_episodes=0)
     threads, encode = set(), Torso._encode
 

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import torch
 
-from qcade.viewing.export import _WindowMaximum
+from qcade.export import _WindowMaximum
 
 PIXELS = {"env": ":Noise", "env_args": {"kind": "pixels"}, "frame_stack": 3}
 MEMORY = {"memory_size": 6, "window": 4}

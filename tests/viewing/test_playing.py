@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import qcade
-from qcade.viewing.pictures import observed_tiles
-from qcade.viewing.playthrough import Playthrough
-from qcade.viewing.scene import scene
-from qcade.viewing.show import Show
-from qcade.viewing.watching import NewestWeights
+from qcade.video.pictures import observed_tiles
+from qcade.video.playthrough import Playthrough
+from qcade.watch.scene import scene
+from qcade.watch.show import Show
+from qcade.watch.watching import NewestWeights
 
 
 def playing(agent, **env_args):

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from qcade.config.settings import Settings
+from qcade.report.comparison import compare, find_runs
+from qcade.runs import curves
+from qcade.runs.curves import Curve, History, Panel, thinned
 from qcade.runs.folder import Folder
-from qcade.viewing import curves
-from qcade.viewing.comparison import compare, find_runs
-from qcade.viewing.curves import Curve, History, Panel, thinned
 
 RETURN = Panel("", "return_mean")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from qcade.viewing import address
-from qcade.viewing.address import Address
-from qcade.viewing.server import MOST_UNSEEN, Server
+from qcade.watch import address
+from qcade.watch.address import Address
+from qcade.watch.server import MOST_UNSEEN, Server
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageSequence
 
 from qcade import UsageError
-from qcade.viewing.ansi import coloured_spans
-from qcade.viewing.video import write_video
+from qcade.video.ansi import coloured_spans
+from qcade.video.video import write_video
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200), (200, 30, 30)]
 

@@ -25,7 +25,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def _retest(path: Path, args: argparse.Namespace) -> Result:
-    from qcade.evaluation import episode_count
+    from qcade.episodes import episode_count
     from qcade.nets.bodies import torso_name
     from qcade.sweeps.api import worker_count
     from qcade.sweeps.jobs import Test

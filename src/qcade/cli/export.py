@@ -6,7 +6,7 @@ from pathlib import Path
 from qcade.cli import flags
 from qcade.cli.output import Result
 from qcade.errors import import_extra
-from qcade.viewing.outputs import output_kind
+from qcade.runs.files import output_kind
 
 
 def add_arguments(parser: flags.Parser) -> None:
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> Result:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "export")
     agent = flags.load_agent(args.run, args)
-    from qcade.viewing.export import export
+    from qcade.export import export
 
     ports = export(agent._network, out)
     lines = [

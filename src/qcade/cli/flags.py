@@ -10,7 +10,7 @@ from qcade.errors import UsageError, suggestion
 
 if TYPE_CHECKING:
     from qcade.agent import Agent
-    from qcade.evaluation import Terms
+    from qcade.episodes import Terms
 
 _TABLE_FLAGS = {
     "env_args": "--env-arg",
@@ -115,7 +115,7 @@ def add_episode_flags(parser: Parser) -> None:
 
 
 def episode_terms(args: argparse.Namespace) -> "Terms":
-    from qcade.evaluation import Terms
+    from qcade.episodes import Terms
 
     env_args = given_settings(args, ["env_args"]).get("env_args")
     return Terms.read(args.seed, args.epsilon, args.max_steps, env_args)

@@ -20,12 +20,12 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from qcade.viewing.video import check_video, write_video
+    from qcade.video.video import check_video, write_video
 
     out = Path(args.out).expanduser()
     check_video(out)
     episodes = number("episodes", args.episodes, int, 1, 10**6)
-    from qcade.viewing.recording import Recording
+    from qcade.video.recording import Recording
 
     with contextlib.closing(start_playing(args)) as play:
         recording = Recording(play, episodes, args.q_values)

@@ -20,14 +20,14 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
+    from qcade.report.comparison import compare, find_runs
+    from qcade.runs.files import output_kind, replacing
     from qcade.runs.folder import Folder
-    from qcade.viewing.comparison import compare, find_runs
-    from qcade.viewing.outputs import output_kind, replacing
 
     out = Path(args.out).expanduser()
     kind = output_kind(out, ".html", ".png")
     import_extra("matplotlib", "report")
-    from qcade.viewing import charts, report
+    from qcade.report import charts, report
 
     paths = list(dict.fromkeys(Path(run).expanduser() for run in args.runs))
     sweeps = [path for path in paths if Folder(path).holds_sweep()]

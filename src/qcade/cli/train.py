@@ -66,13 +66,13 @@ def run(args: argparse.Namespace) -> Result:
 
 
 def train_and_report(request: "Request", args: argparse.Namespace) -> Result:
-    from qcade.api import carry_out
+    from qcade.api import run_training
+    from qcade.monitors import Viewing
     from qcade.training.signals import StopSignals
-    from qcade.viewing.onlookers import Viewing
 
     viewing = Viewing.read(args.watch, args.host, args.port, args.browser, args.tensorboard)
     signals = StopSignals()
-    done = carry_out(request, signals, progress=True, viewing=viewing)
+    done = run_training(request, signals, progress=True, viewing=viewing)
     summary = {"run": str(done.path), **{key: getattr(done, key) for key in _RESULT_KEYS}}
     path = done.path.absolute() if str(done.path).startswith("-") else done.path
     score = "" if done.score is None else f" Score {done.score:,.2f}."

@@ -9,10 +9,10 @@ from qcade.cli import flags
 from qcade.cli.output import Result
 from qcade.config.values import number
 from qcade.errors import import_extra
-from qcade.viewing.address import FIRST_PORT, Address
+from qcade.watch.address import FIRST_PORT, Address
 
 if TYPE_CHECKING:
-    from qcade.viewing.playthrough import Playthrough
+    from qcade.video.playthrough import Playthrough
 
 
 def add_page_flags(parser: flags.Parser) -> None:
@@ -38,8 +38,8 @@ def start_playing(args: argparse.Namespace) -> "Playthrough":
     number("seed", args.seed, int, 0, 2**31)  # it goes to the game as it is, so it must be small
     terms = flags.episode_terms(args)
     agent = flags.load_agent(args.run, args)
-    from qcade.viewing.activity import is_training
-    from qcade.viewing.playthrough import Playthrough
+    from qcade.video.playthrough import Playthrough
+    from qcade.watch.activity import is_training
 
     network, source = agent._network, agent._source(None, terms.env_args, evaluation=True)
     # Past the slots of training, its evaluation and its own page, so that ports never clash.
@@ -56,13 +56,13 @@ def add_arguments(parser: flags.Parser) -> None:
 def run(args: argparse.Namespace) -> Result:
     address = Address.read(args.host, args.port, args.browser)
     import_extra("aiohttp", "watch")
-    from qcade.viewing.server import Server
+    from qcade.watch.server import Server
 
     with contextlib.closing(Server(address)) as server:
         from qcade.runs.folder import find_weights
         from qcade.training.signals import StopSignals
-        from qcade.viewing.activity import await_first_weights
-        from qcade.viewing.watching import watch
+        from qcade.watch.activity import await_first_weights
+        from qcade.watch.watching import watch
 
         path = Path(args.run).expanduser()
         await_first_weights(path)

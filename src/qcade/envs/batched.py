@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from qcade.envs.group import Plan, Report
-from qcade.envs.snake.vector import SnakeVector
+from qcade.games.snake.vector import SnakeVector
 from qcade.state import Array, State
 
 # The attributes that are each one's whole state, besides its generator.

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from qcade import user_code
-from qcade.envs.snake import registration
 from qcade.errors import RunError, UsageError, import_extra, notes, suggestion
+from qcade.games import game_title
+from qcade.games.snake import registration
 from qcade.spec import Family
 
 _ATARI = re.compile(
@@ -31,10 +32,6 @@ def _roms() -> dict[str, str]:
     from ale_py.roms import get_all_rom_ids
 
     return {rom.replace("_", ""): rom for rom in get_all_rom_ids()}
-
-
-def game_title(rom: str) -> str:
-    return rom.title().replace("_", "")
 
 
 def _atari(text: str) -> Name | None:

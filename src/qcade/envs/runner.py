@@ -68,7 +68,7 @@ class Runner:
     @property
     def starting(self) -> bool:
         """Whether the next step also waits for workers to build their environments."""
-        return any(worker.building for worker in self.pool.workers)
+        return any(group.worker.starting for group in self.pool.remote)
 
     def send(self, actions: Array) -> None:
         """Workers start stepping now. A slot whose row is `last` resets and ignores its action."""

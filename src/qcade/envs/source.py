@@ -179,11 +179,11 @@ class Source:
 
     def _emulator(self, args: dict[str, Any]) -> Env:
         if self.name.family == "mario":
-            from qcade.envs.mario import Mario
+            from qcade.games.mario import Mario
 
             return Mario(**args)
-        from qcade.envs.atari import Atari
-        from qcade.envs.paired import Paired
+        from qcade.games.atari import Atari
+        from qcade.games.paired import Paired
 
         games = self.name.games
         env = Atari(games[0], **args) if len(games) == 1 else Paired(games, **args)

@@ -1,6 +1,7 @@
 """One learner for every preset: sample a block, value it, deal it, and fit each batch."""
 
 import copy
+from concurrent.futures import Executor
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from qcade.learning.capture import Captured, on_device
 from qcade.learning.next_values import at_action
 from qcade.learning.optimizer import Optimizer, flatten
 from qcade.learning.targets import Targets
+from qcade.nets.chunks import helped_by
 from qcade.nets.heads import midpoints
 from qcade.nets.layers import SpectralConv
 from qcade.nets.network import Member, QNetwork, Tensors
@@ -33,7 +35,11 @@ class Learner:
     All their random numbers are drawn on the host, which lets a run move between devices.
     """
 
-    def __init__(self, online: QNetwork, ring: Ring, settings: Settings) -> None:
+    def __init__(
+        self, online: QNetwork, ring: Ring, settings: Settings, threads: Executor | None = None
+    ) -> None:
+        """`threads` share the work of valuing a block of images."""
+        self.threads = threads
         self.online, self.ring, self.settings = online, ring, settings
         self.target = copy.deepcopy(online) if settings.has_target else online
         self.optimizers = [Optimizer(member, settings) for member in online.each]
@@ -85,7 +91,8 @@ class Learner:
         self.online.resample_noise(self.generator)
         if self.used == settings.block_updates:
             self.target.resample_noise(self.generator)
-            self.block, self.used = self.refill(self._block_inputs(step)), 0
+            with helped_by(self.threads):
+                self.block, self.used = self.refill(self._block_inputs(step)), 0
             self.summed["blocks"] += 1
         batch = {name: column[:, self.used] for name, column in self.block.items()}
         batch["lr"] = torch.tensor(self.learning_rate(step))

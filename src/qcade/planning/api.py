@@ -60,7 +60,7 @@ def _examined(
     with blamed_on_environment("before the first episode"), built(source, 0) as env:
         spec = describe(env)
         if guide:
-            from qcade.evaluation import check_fits
+            from qcade.episodes import check_fits
 
             check_fits(guide.spec, spec, source.name.text)
             # A roll-out's crash tells the guide something only if it tried not to crash.

@@ -3,14 +3,12 @@
 import contextlib
 from typing import Any
 
-import numpy as np
 import torch
 
 from qcade import devices, user_code
 from qcade.config.settings import Settings
-from qcade.learning.capture import on_device
 from qcade.nets.network import QNetwork, Tensors
-from qcade.nets.policy import Policy
+from qcade.policy import Policy
 from qcade.spec import Spec
 from qcade.state import Array
 
@@ -46,9 +44,8 @@ class Guide:
             name: torch.stack([batch[name][place] for batch, place in before])
             for name in self.blank[0]
         }
-        row = {name: torch.from_numpy(np.array(rows[name])) for name in self.columns}
-        q, after = self.policy(on_device(row, self.network.device), state)
-        return q.cpu().numpy(), [(after, place) for place in range(len(rows))]
+        q, after = self.policy.q_values(rows, state)
+        return q, [(after, place) for place in range(len(rows))]
 
 
 def _rebuilt(spec: Spec, settings: Settings, weights: dict[str, Array], threads: int) -> Guide:

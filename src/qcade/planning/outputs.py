@@ -12,9 +12,8 @@ import numpy as np
 from qcade.envs.source import Env
 from qcade.errors import UsageError, import_extra, notes
 from qcade.planning.episodes import Job, Played, blamed_on_environment, built
-from qcade.runs.files import strict_json
+from qcade.runs.files import output_kind, replacing, strict_json
 from qcade.scores import Evaluation
-from qcade.viewing.outputs import output_kind, replacing
 
 _SUFFIXES = {"records": (".jsonl",), "video": (".mp4", ".gif"), "plot": (".png", ".svg", ".pdf")}
 FPS = 15
@@ -47,7 +46,7 @@ class Outputs:
             _checked("plot", plot, overwrite),
         )
         if outputs.video:
-            from qcade.viewing.video import check_video
+            from qcade.video.video import check_video
 
             check_video(outputs.video)
         if outputs.plot:
@@ -108,7 +107,7 @@ def _replayed(env: Env, job: Job, played: Played) -> Iterator[Any]:
 
 def save_video(path: Path, job: Job, played: Played) -> None:
     """Replays the episode's actions, so that no copy ever has to carry a window or a picture."""
-    from qcade.viewing.video import write_video
+    from qcade.video.video import write_video
 
     with built(job.source, job.seed_for("globals", played.episode.number), render=True) as env:
         write_video(path, _replayed(env, job, played), env.metadata.get("render_fps") or FPS)

@@ -6,9 +6,9 @@ from typing import cast
 
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from qcade.envs.snake.board import START_LENGTH, Board
-from qcade.envs.snake.game import Snake
 from qcade.envs.source import Env, layers
+from qcade.games.snake.board import START_LENGTH, Board
+from qcade.games.snake.game import Snake
 from qcade.state import Array
 
 

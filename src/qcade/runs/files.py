@@ -5,11 +5,12 @@ import errno
 import json
 import math
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qcade.errors import RunError
+from qcade.errors import RunError, UsageError
 
 PARTIAL = ".partial"
 
@@ -61,3 +62,31 @@ def _finite(value: Any) -> Any:
 def strict_json(value: Any) -> str:
     """With null in place of NaN and infinity."""
     return json.dumps(_finite(value))
+
+
+def output_kind(path: Path, *suffixes: str) -> str:
+    """Which of `suffixes` the path has. It must be a place that can be written."""
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"Cannot write {path}: the name must end in {' or '.join(suffixes)}.")
+    try:
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. Give a file's name.")
+        existing = next(folder for folder in path.absolute().parents if folder.exists())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise UsageError(f"{existing} is not a writable folder. Choose another place.")
+    return path.suffix.lower()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A place to write, which becomes `path` unless there is an error."""
+    partial = path.with_name(f".{secrets.token_hex(4)}{PARTIAL}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import replace
 
 from qcade import user_code
+from qcade.episodes import Terms
 from qcade.errors import UsageError, notes
-from qcade.evaluation import Terms
 from qcade.sweeps.design import Design
 from qcade.sweeps.jobs import Job, Test
 from qcade.sweeps.ledger import Ledger, Setup, Trial, label

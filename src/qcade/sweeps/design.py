@@ -22,8 +22,8 @@ from qcade.config.values import (
     switch,
     value_type,
 )
+from qcade.episodes import DEFAULT_EPISODES
 from qcade.errors import UsageError, suggestion
-from qcade.evaluation import DEFAULT_EPISODES
 from qcade.training.request import with_absolute_paths
 
 MOST_TRIALS = 10_000

@@ -9,10 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from qcade.errors import UsageError, printable, tell
+from qcade.runs.curves import History
 from qcade.runs.folder import Folder
 from qcade.sweeps.ledger import Outcome, Trial, label
-from qcade.viewing.curves import History
-from qcade.viewing.terminal import LiveArea
+from qcade.terminal import LiveArea
 
 
 def gist(cause: str) -> str:

@@ -13,8 +13,8 @@ from qcade import api, user_code
 from qcade.config.files import stored_form
 from qcade.config.settings import Settings
 from qcade.envs.source import Source
+from qcade.episodes import Interrupted, Terms, score_network
 from qcade.errors import RunError, UsageError, notes
-from qcade.evaluation import Interrupted, Terms, score_network
 from qcade.runs.folder import Folder
 from qcade.runs.logs import Row, read_rows
 from qcade.sweeps.ledger import Outcome
@@ -98,7 +98,7 @@ def _train(job: Job, signals: StopSignals) -> Outcome:
         return not is_hopeless([x for x in curve.points.items() if x[0] <= row["step"]], job.rivals)
 
     request = Request(stored_form(job.settings), job.source, out=job.run, resume=True, trust=True)
-    run = api.carry_out(request, signals, goes_on)
+    run = api.run_training(request, signals, goes_on)
     if run.stopped_by == "signal":
         raise Interrupted
     pruned = run.stopped_by == "callback"

@@ -13,10 +13,10 @@ from qcade.config.presets import Choices
 from qcade.config.settings import Settings
 from qcade.config.values import read_settings
 from qcade.errors import UsageError
+from qcade.report.comparison import spelled
 from qcade.runs.files import write_atomically
 from qcade.runs.folder import LEDGER, Folder
 from qcade.runs.logs import Log, read_rows
-from qcade.viewing.comparison import spelled
 
 OUTCOMES = "outcomes.jsonl"
 TRIALS = "trials"

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcade.errors import UsageError
+from qcade.report.comparison import Comparison, Effect, Line, differing, read_run
 from qcade.runs.folder import Folder
 from qcade.sweeps import wording
 from qcade.sweeps.design import canonical
 from qcade.sweeps.ledger import Ledger, Trial, label
 from qcade.sweeps.ranking import Standing, rank
 from qcade.sweeps.results import summarize
-from qcade.viewing.comparison import Comparison, Effect, Line, differing, read_run
 
 MOST_LINES = 8
 

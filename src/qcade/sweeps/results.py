@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from qcade.config.presets import Choices
+from qcade.report.comparison import spelled
 from qcade.runs.files import strict_json, write_atomically
 from qcade.sweeps.design import VARIANT
 from qcade.sweeps.ledger import Trial
 from qcade.sweeps.ranking import Overall, Standing, across, difference_interval, rank
-from qcade.viewing.comparison import spelled
 
 FILES = ("results.json", "trials.csv", "ranking.csv", "overall.csv")
 

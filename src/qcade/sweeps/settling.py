@@ -9,18 +9,17 @@ from qcade import devices, user_code
 from qcade.config import resolve
 from qcade.config.files import stored_form
 from qcade.config.presets import Choices
-from qcade.config.settings import Settings
 from qcade.config.values import read_settings
 from qcade.envs.describe import build_and_describe
 from qcade.envs.source import Source
+from qcade.episodes import check_fits
 from qcade.errors import RunError, UsageError
-from qcade.evaluation import check_fits
 from qcade.nets.network import QNetwork
 from qcade.spec import Spec
 from qcade.sweeps.design import Design, canonical
 from qcade.sweeps.ledger import Ledger, Setup
 from qcade.training import resources, transfer
-from qcade.training.settling import after_transfer
+from qcade.training.resolution import new_settings
 
 
 def fingerprints(given: Choices) -> dict[str, str | None]:
@@ -112,21 +111,14 @@ class Settler:
         return read_settings(self.ledger.defaults[key])
 
     def _resolve(self, setup: Setup) -> None:
-        given, source = read_settings(setup.given), self.source(setup)
-        family = source.name.family
-        given["env_args"] = resolve.environment_keywords(given, family, self._device(given))
-        spec = self._spec(source.configured(Settings(**given)))
-        pinned = self._defaults(given, spec)
         # One core for a trial, whatever the machine, unless the file asks for more.
-        given = {"threads": 1, "workers": 0, **given, "device": pinned["device"]}
-        settings = resolve.resolve(given, spec, cores=1, pinned=pinned)
+        given = {"threads": 1, "workers": 0, **read_settings(setup.given)}
+        source, device = self.source(setup), self._device(given)
+        settings, spec = new_settings(given, source, self._spec, device, 1, self._defaults)
         if settings.eval_env_args:
             other = self._spec(source.configured(settings, evaluation=True))
             check_fits(spec, other, "its evaluation environment")
-        needs = resources.Needs(spec, settings)
-        settings = resources.fit_in_memory(settings, needs, asked_for="replay_size" in given)
         if settings.init_from or settings.init_towers:
-            loaded = transfer.load_initial_weights(QNetwork(spec, settings))
-            settings = after_transfer(settings, given, loaded)
+            transfer.load_initial_weights(QNetwork(spec, settings))  # refuses what does not fit
         setup.stored = stored_form(replace(settings, seed=0))
-        setup.memory_bytes = needs.total
+        setup.memory_bytes = resources.Needs(spec, settings).total

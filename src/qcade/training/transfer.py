@@ -4,11 +4,13 @@ from pathlib import Path
 
 from torch import nn
 
-from qcade.envs.paired import per_game
+from qcade.config.settings import Settings
 from qcade.errors import UsageError, notes, suggestion
+from qcade.games.paired import per_game
 from qcade.nets.network import QNetwork, Tensors
 from qcade.runs.folder import find_weights
 from qcade.runs.model import Model
+from qcade.spec import Spec
 
 _MEANING = ("head", "value_rescaling")
 
@@ -41,13 +43,22 @@ def _member_weights(model: Model, index: int) -> Tensors:
     return _under(model.weights, f"members.{index % model.settings.members}.")
 
 
-def _whole_run(network: QNetwork, model: Model) -> set[str]:
-    ours, theirs = network.spec.actions, model.spec.actions
+def _same_head(settings: Settings, spec: Spec, model: Model) -> bool:
+    ours, theirs = spec.actions, model.spec.actions
     renamed = bool(ours.names and theirs.names) and ours.names != theirs.names
-    same_head = ours.sizes == theirs.sizes and not renamed
-    same_head &= all(
-        getattr(network.settings, key) == getattr(model.settings, key) for key in _MEANING
-    )
+    same_meaning = all(getattr(settings, key) == getattr(model.settings, key) for key in _MEANING)
+    return ours.sizes == theirs.sizes and not renamed and same_meaning
+
+
+def keeps_head(settings: Settings, spec: Spec) -> bool:
+    """Whether `init_from` gives a whole policy for this game."""
+    if not settings.init_from:
+        return False
+    return _same_head(settings, spec, Model.read(find_weights(Path(settings.init_from))))
+
+
+def _whole_run(network: QNetwork, model: Model) -> set[str]:
+    same_head = _same_head(network.settings, network.spec, model)
     for index, member in enumerate(network.each):
         weights = _member_weights(model, index)
         if not same_head:

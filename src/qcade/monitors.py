@@ -1,0 +1,58 @@
+"""Who follows a run besides the terminal. These are options of a call, and are never stored."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from qcade.config.values import switch
+from qcade.errors import UsageError, import_extra
+from qcade.runs.logs import Row
+from qcade.training.loop import Trainer
+from qcade.training.prepare import Finished
+from qcade.watch.address import Address
+
+Monitor = Callable[[Row | None], None]
+
+
+@dataclass(frozen=True)
+class Viewing:
+    address: Address | None = None
+    tensorboard: bool = False
+
+    @classmethod
+    def read(
+        cls, watch: object, host: object, port: object, browser: object, tensorboard: object
+    ) -> "Viewing":
+        address = Address.read(host, port, switch("browser", browser))
+        watching = switch("watch", watch)
+        if not watching and (host is not None or port is not None):
+            raise UsageError("--host and --port are for the live page. Add --watch.")
+        return cls(address if watching else None, switch("tensorboard", tensorboard))
+
+
+class Monitors:
+    """Made before the run's folder is touched, so a missing extra or a busy port loses nothing."""
+
+    def __init__(self, viewing: Viewing, stack: contextlib.ExitStack) -> None:
+        self.tensorboard, self.server = viewing.tensorboard, None
+        if viewing.tensorboard:
+            import_extra("tensorboard", "tensorboard")
+        if viewing.address:
+            import_extra("aiohttp", "watch")
+            from qcade.watch.server import Server
+
+            self.server = stack.enter_context(contextlib.closing(Server(viewing.address)))
+
+    def attach(self, run: Trainer | Finished, stack: contextlib.ExitStack) -> list[Monitor]:
+        """Each wants every record of progress. A finished run still gets its event file."""
+        attached: list[Monitor] = []
+        if self.tensorboard:
+            from qcade.runs.tensorboard import EventLog
+
+            attached.append(stack.enter_context(contextlib.closing(EventLog(run.folder))).show)
+        if self.server and isinstance(run, Trainer):
+            from qcade.watch.live import LiveView
+
+            view = LiveView(run, self.server)
+            attached.append(stack.enter_context(contextlib.closing(view)).show)
+        return attached

@@ -1,0 +1,1 @@
+"""Runs compared in plots and tables."""

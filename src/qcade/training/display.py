@@ -1,0 +1,69 @@
+"""A run's progress on standard error: a live bar on a terminal, plain lines anywhere else."""
+
+import datetime
+import math
+import time
+
+from rich.console import Group
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from qcade.errors import tell
+from qcade.runs.logs import Row
+from qcade.terminal import LiveArea
+from qcade.training.loop import Trainer
+
+PLAIN_LINE_SECONDS = 5.0
+
+
+class ProgressDisplay:
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.latest: Row = {}
+        self.printed_at = -math.inf
+        settings, start = trainer.settings, trainer.resumed_from
+        verb = f"Resuming from step {start:,}:" if start else "Training"
+        place = trainer.folder.path
+        tell(f"{verb} {settings.algo} on {settings.env} ({settings.device}), in {place}")
+        self.area = LiveArea()
+
+    def close(self) -> None:
+        self.area.close()
+
+    def _pace(self) -> str:
+        progress, settings = self.trainer.progress, self.trainer.settings
+        parts = [f"step {progress.steps:,}" + (f"/{settings.steps:,}" if settings.steps else "")]
+        if speed := self.latest.get("steps_per_second"):
+            parts.append(f"{speed:,.0f} steps/s")
+        if (left := progress.seconds_left(settings)) is not None:
+            parts.append(f"{datetime.timedelta(seconds=round(left))} left")
+        return "  ".join(parts)
+
+    def _learning(self) -> str:
+        means = self.trainer.progress.recent_means()
+        parts = [f"epsilon {self.trainer.experience.epsilon:.2f}"]
+        if "loss" in self.latest:
+            parts.append(f"loss {self.latest['loss']:.3g}")
+        games = self.trainer.experience.spec.parts
+        for label, prefix in [("return", ""), *((game, f"{game}/") for game in games)]:
+            if (raw := means.get(f"{prefix}return_mean")) is not None:
+                clipped = means.get(f"{prefix}clipped_return_mean")
+                parts.append(
+                    f"{label} {raw:,.2f}"
+                    + ("" if clipped is None else f" (clipped {clipped:,.1f})")
+                )
+        if self.trainer.progress.score is not None:
+            parts.append(f"eval {self.trainer.progress.score:,.2f}")
+        return "  ".join(parts)
+
+    def show(self, row: Row | None) -> None:
+        self.latest |= row or {}
+        progress, now = self.trainer.progress, time.monotonic()
+        if self.area.active:
+            left = progress.seconds_left(self.trainer.settings)
+            total = None if left is None else progress.seconds + left
+            bar = ProgressBar(total, progress.seconds, width=60)
+            self.area.draw(Group(bar, Text(), Text(self._pace()), Text(self._learning())))
+        elif self.trainer.outcome or (row and now - self.printed_at >= PLAIN_LINE_SECONDS):
+            self.printed_at = now
+            tell(f"{self._pace()}  {self._learning()}")

@@ -1,0 +1,98 @@
+"""Everything that decides what a run learns next: its environments, replay, actor and learner."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import numpy as np
+
+from qcade.acting import Actor, epsilon_at, ladder_powers
+from qcade.config.settings import Settings
+from qcade.envs.runner import Runner, Tick
+from qcade.learning.learner import Learner
+from qcade.machine import usable_cores
+from qcade.nets.bodies import BUILT_IN
+from qcade.nets.network import QNetwork
+from qcade.replay.ring import Ring
+from qcade.state import Array, State, derived_seed
+from qcade.training.progress import Progress
+
+
+def _spare_threads(settings: Settings, runner: Runner) -> ThreadPoolExecutor | None:
+    """Valuing a block outlasts the workers' step, so it borrows the cores that they leave idle."""
+    threads = min(1 + len(runner.pool.remote), usable_cores())
+    safe = settings.threads == 1 and settings.torso in BUILT_IN
+    return ThreadPoolExecutor(threads) if threads > 1 and safe else None
+
+
+class Experience:
+    def __init__(
+        self, network: QNetwork, runner: Runner, replay_device: str, loaded: set[str]
+    ) -> None:
+        """`loaded` names the parts of the network that came from other runs."""
+        settings: Settings = network.settings
+        self.settings, self.spec, self.runner = settings, network.spec, runner
+        self.ring = Ring(
+            self.spec,
+            settings.replay_size,
+            settings.num_envs,
+            replay_device,
+            (settings.members, network.state_size),
+            settings.state_stride,
+        )
+        self.learner = Learner(network, self.ring, settings, _spare_threads(settings, runner))
+        seed = derived_seed(settings.seed, "exploration")
+        self.actor = Actor(self.learner.acting, runner.rows, seed, settings.capture, training=True)
+        self.powers = ladder_powers(settings.num_envs) if settings.epsilon_ladder else 1
+        self.progress = Progress(learning_from=settings.learning_starts, loaded=sorted(loaded))
+        runner.start(derived_seed(settings.seed, "training"))
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.mean(epsilon_at(self.progress.steps, self.settings) ** self.powers))
+
+    def act(self) -> Array:
+        self.learner.acting.resample_noise(self.learner.generator)
+        return self.actor.act(epsilon_at(self.progress.steps, self.settings) ** self.powers)
+
+    def updates_due(self) -> int:
+        """How many updates this tick takes. The first time, it also calibrates the network."""
+        progress, settings = self.progress, self.settings
+        if progress.steps < max(1, progress.learning_from) or not self.learner.sampler.bounds()[1]:
+            return 0
+        if not progress.calibrated:
+            self.learner.calibrate(set(progress.loaded))
+            progress.calibrated = True
+        if settings.on_policy:
+            rollout_done = (self.ring.count - settings.window_rows) % settings.window == 0
+            return settings.block_updates if rollout_done else 0
+        due = int(progress.owed_updates)
+        progress.owed_updates -= due
+        return due
+
+    def append(self, tick: Tick | None = None) -> None:
+        """Adds the runner's newest rows to the replay."""
+        if tick and tick.failures:
+            self.ring.cut(list(tick.failures))
+        self.ring.append(self.runner.rows, self.actor.state.get("memory"))
+        self.learner.sampler.admit()
+
+    def state_dict(self) -> State:
+        """Without the replay, which checkpoints save in segments."""
+        return {
+            "tally": asdict(self.progress),
+            "learner": self.learner.state_dict(),
+            "actor": self.actor.state_dict(),
+            "runner": self.runner.state_dict(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """The replay must be loaded first."""
+        self.progress = Progress(**state["tally"])
+        self.learner.load_state_dict(state["learner"])
+        self.actor.load_state_dict(state["actor"])
+        self.runner.load_state_dict(state["runner"])
+        if not self.ring.count and self.progress.steps:
+            self.learner.forget_replay()
+            self.progress.learning_from = self.progress.steps + self.settings.learning_starts
+            self.append()
+        self.ring.cut(self.runner.rows["last"].nonzero()[0].tolist())

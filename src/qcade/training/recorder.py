@@ -1,0 +1,205 @@
+"""What a run writes as it goes: episodes, metrics, evaluations, weights and checkpoints."""
+
+import math
+import time
+
+from qcade.envs.runner import Tick
+from qcade.envs.source import Source
+from qcade.episodes import Evaluator
+from qcade.errors import RunError, UsageError, notes
+from qcade.runs.checkpoint import Checkpoints
+from qcade.runs.files import writing
+from qcade.runs.logs import Log, Row
+from qcade.runs.model import save_model
+from qcade.scores import Evaluation
+from qcade.state import State, derived_seed
+from qcade.training.experience import Experience
+from qcade.training.signals import StopSignals
+
+CHECKPOINT_SECONDS = 180.0
+WEIGHTS_SECONDS = 15.0  # for whoever is watching the folder
+CROWDED_EDGE = 0.25
+
+
+class Recorder:
+    def __init__(
+        self,
+        experience: Experience,
+        checkpoints: Checkpoints,
+        eval_source: Source | None,
+        about: State,
+        signals: StopSignals,
+        started: float,
+    ) -> None:
+        """`about` goes into each manifest. `started` is when start-up began."""
+        self.experience, self.checkpoints, self.about = experience, checkpoints, about
+        self.settings, self.progress = experience.settings, experience.progress
+        self.folder, self.eval_source, self.signals = checkpoints.folder, eval_source, signals
+        self.evaluator: Evaluator | None = None
+        lengths = checkpoints.manifest.logs
+        self.metrics = Log(self.folder.metrics, lengths.get(self.folder.metrics.name, 0))
+        self.episodes = Log(self.folder.episodes, lengths.get(self.folder.episodes.name, 0))
+        self.clock = started
+        self.saved_at = self.weights_saved_at = time.perf_counter()
+
+    def evaluation_due(self) -> bool:
+        return self.eval_source is not None and self.progress.due("eval", self.settings.eval_every)
+
+    def checkpoint_due(self) -> bool:
+        period = self.settings.checkpoint_every
+        overdue = period > 0 and self.clock - self.saved_at > CHECKPOINT_SECONDS
+        return overdue or self.progress.due("checkpoint", period)
+
+    def count_time(self) -> None:
+        now = time.perf_counter()
+        self.progress.seconds += now - self.clock
+        self.clock = now
+
+    def log_episodes(self, tick: Tick) -> None:
+        progress = self.progress
+        for episode in tick.episodes:
+            self.episodes.add(
+                progress.add_episode(episode, self.experience.spec, self.settings.stop_window)
+            )
+        if tick.warning:
+            self.experience.runner.say_once(
+                "space", f"At step {progress.steps:,}, {tick.warning} Going on."
+            )
+        causes = {cause: slot for slot, cause in reversed(tick.failures.items())}
+        for cause, slot in reversed(causes.items()):
+            self._restart_or_fail(
+                f"Environment {slot} failed at step {progress.steps + 1:,}: {cause}"
+            )
+
+    def _restart_or_fail(self, message: str) -> None:
+        if self.progress.restarts >= self.settings.env_restarts:
+            self.save_checkpoint()
+            raise RunError(
+                f"{message}\nThe run is saved in {self.folder.path} and can resume. "
+                "--env-restarts N rebuilds a failed environment N times instead."
+            ) from None
+        self.progress.restarts += 1
+        notes.warning(
+            f"{message}\nRestart {self.progress.restarts} of {self.settings.env_restarts}."
+        )
+
+    def _play_evaluation(self) -> Evaluation:
+        assert self.eval_source is not None
+        settings, network = self.settings, self.experience.learner.acting
+        seed = derived_seed(settings.seed, "evaluation at", self.progress.steps)
+        while True:
+            try:
+                self.evaluator = self.evaluator or Evaluator(
+                    self.eval_source,
+                    settings,
+                    settings.eval_episodes,
+                    self.experience.spec,
+                    settings.num_envs,
+                )
+                player = self.evaluator.agent(network, settings.eval_epsilon, seed)
+                return self.evaluator.run(player, seed, lambda: self.signals.received)
+            except (RunError, UsageError) as error:
+                self._restart_or_fail(f"After step {self.progress.steps:,}: {error}")
+
+    def _evaluate(self) -> Row:
+        progress, network, result = (
+            self.progress,
+            self.experience.learner.acting,
+            self._play_evaluation(),
+        )
+        if progress.best is None or result.mean >= progress.best:
+            save_model(self.folder.best, network, progress.steps)
+            progress.best = result.mean
+        progress.score, progress.fired["eval"] = result.mean, progress.steps
+        row: Row = {"eval_mean": result.mean, "eval_std": result.std, "eval_capped": result.capped}
+        if result.capped:
+            cut = f"{result.capped} evaluation episodes were cut at {max(result.lengths):,} steps."
+            self.experience.runner.say_once("cap", f"{cut} --eval-max-steps moves that cap.")
+        if result.clipped_mean is not None:
+            row["eval_clipped_mean"] = result.clipped_mean
+        for game, own in result.games.items():
+            row |= {
+                f"{game}/eval_mean": own["mean"],
+                f"{game}/eval_clipped_mean": own["clipped_mean"],
+            }
+        return row | {f"eval_info_{key}": value for key, value in result.info.items()}
+
+    def log_metrics(self, evaluate: bool) -> Row:
+        progress, learner = self.progress, self.experience.learner
+        self._check_finite()
+        evaluation = self._evaluate() if evaluate else {}
+        if evaluate or self.clock - self.weights_saved_at > WEIGHTS_SECONDS:
+            self._save_weights()
+        self.count_time()
+        steps = progress.steps - progress.fired.get("log", 0)
+        seconds = progress.train_seconds - progress.logged_train_seconds
+        row: Row = {
+            "step": progress.steps,
+            "updates": learner.updates,
+            "episodes": progress.episodes,
+            "epsilon": self.experience.epsilon,
+            "lr": learner.learning_rate(progress.steps),
+            **learner.recent(),
+            **progress.recent_means(),
+            **evaluation,
+            "seconds": round(progress.seconds, 3),
+            "train_seconds": round(progress.train_seconds, 3),
+            "steps_per_second": round(steps / seconds, 1) if seconds else None,
+        }
+        if row.get("edge_mass", 0) > CROWDED_EDGE:
+            self.experience.runner.say_once(
+                "edge",
+                f"At step {progress.steps:,}, {row['edge_mass']:.0%} of the targets lie at the "
+                "edge of the categorical range. Widen it with --value-min and --value-max.",
+            )
+        learner.forget_recent()
+        progress.fired["log"], progress.logged_train_seconds = (
+            progress.steps,
+            progress.train_seconds,
+        )
+        self.metrics.add(row)
+        self.metrics.flush()
+        self.episodes.flush()
+        return row
+
+    def _check_finite(self) -> None:
+        learner = self.experience.learner
+        loss = learner.recent().get("loss", 0.0)
+        sound = all(optimizer.weights.isfinite().all() for optimizer in learner.optimizers)
+        if not (sound and math.isfinite(loss)):
+            raise RunError(
+                f"Learning diverged by step {self.progress.steps:,}: the loss is "
+                f"{loss if sound else math.nan}. The last good checkpoint is kept. Lower lr, or "
+                "scale the rewards."
+            )
+
+    def save_snapshot_if_due(self) -> None:
+        progress, period = self.progress, self.settings.snapshot_every
+        if progress.due("snapshot", period):
+            self._check_finite()
+            # Named for the round number that was crossed, which is what --weights is given.
+            path = self.folder.snapshot(progress.steps - progress.steps % period)
+            with writing(path):
+                path.parent.mkdir(exist_ok=True)
+            save_model(path, self.experience.learner.acting, progress.steps)
+            progress.fired["snapshot"] = progress.steps
+
+    def _save_weights(self) -> None:
+        save_model(self.folder.model, self.experience.learner.acting, self.progress.steps)
+        self.weights_saved_at = time.perf_counter()
+
+    def save_checkpoint(self) -> None:
+        self._check_finite()
+        self.count_time()
+        self.progress.fired["checkpoint"] = self.progress.steps
+        logs = {log.path.name: log.sync() for log in (self.metrics, self.episodes)}
+        self._save_weights()
+        ring = self.experience.ring if self.settings.checkpoint_replay else None
+        self.checkpoints.save(self.experience.state_dict(), ring, logs, self.about)
+        self.saved_at = time.perf_counter()
+
+    def close(self) -> None:
+        self.metrics.close()
+        self.episodes.close()
+        if self.evaluator:
+            self.evaluator.close()

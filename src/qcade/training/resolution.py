@@ -1,0 +1,117 @@
+"""A new run's settings, or a resumed one's, fitted to this machine before anything is written."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from qcade import devices, user_code
+from qcade.config.checks import check
+from qcade.config.presets import Choices
+from qcade.config.resolve import defaults, environment_keywords, resolve, suits_tuning
+from qcade.config.settings import ADJUSTABLE, STOP_RULES, Settings
+from qcade.config.values import merged
+from qcade.envs.source import Source
+from qcade.errors import UsageError, notes
+from qcade.runs.checkpoint import Manifest
+from qcade.spec import Spec
+from qcade.training import transfer
+from qcade.training.resources import Needs, fit_in_memory
+
+_RULE_THAT_STOPPED = {
+    "steps": "steps",
+    "episodes": "episodes",
+    "minutes": "minutes",
+    "score": "stop_at",
+}
+
+
+def _preset_for_this_machine(given: Choices, spec: Spec) -> Choices:
+    # A small dense network is faster on a CPU than the round trip to a GPU.
+    device = devices.choose_device(given.get("device", "auto"), worth_a_gpu=bool(spec.images))
+    preset = defaults(given | {"device": device}, spec, suits_tuning(given))
+    return preset | {"device": device}
+
+
+def new_settings(
+    given: Choices,
+    source: Source,
+    describe: Callable[[Source], Spec],
+    device: str,
+    cores: int,
+    preset_for: Callable[[Choices, Spec], Choices] = _preset_for_this_machine,
+) -> tuple[Settings, Spec]:
+    """Every setting of a new run or a sweep's trial. `device` is the best one that it may use.
+
+    `preset_for` gives the preset's choices and the device, which a sweep keeps for later trials.
+    """
+    given = given | {"env_args": environment_keywords(given, source.name.family, device)}
+    spec = describe(source.configured(Settings(**given)))
+    preset = preset_for(given, spec)
+    settings = resolve(given | {"device": preset["device"]}, spec, cores, preset)
+    settings = fit_in_memory(settings, Needs(spec, settings), asked_for="replay_size" in given)
+    if "epsilon_start" not in given and transfer.keeps_head(settings, spec):
+        # A loaded policy already knows the game, so it refills the replay itself.
+        settings = replace(settings, epsilon_start=settings.epsilon_end)
+    return settings, spec
+
+
+def _same(name: str, stored: Any, given: Any) -> bool:
+    if name in ("env", "torso") and ":" in stored + given:
+        # The user's code may have moved, or be handed over as an object.
+        unnamed = any(each.startswith(user_code.UNSAVED) for each in (stored, given))
+        return unnamed or bool(stored.rpartition(":")[2] == given.rpartition(":")[2])
+    return bool(stored == (merged(stored, given) if isinstance(stored, dict) else given))
+
+
+def resumed_settings(stored: Settings, given: dict[str, Any], manifest: Manifest) -> Settings:
+    trained = Settings(**manifest.about["settings"]) if manifest.about else stored
+    for asked, where in ((vars(stored), "config.toml"), (given, "this command")):
+        for name, value in asked.items():
+            if name not in ADJUSTABLE and not _same(
+                name, _plain(getattr(trained, name)), _plain(value)
+            ):
+                raise UsageError(
+                    f"The run has {name} = {getattr(trained, name)}, and {where} has {value}. Set "
+                    "it back to resume, or start a new run from these weights with --init-from."
+                )
+    changes = {name: given[name] for name in (*ADJUSTABLE, "env", "torso") if name in given}
+    extended = any(given.get(name, rule) != rule for name, rule in _rules(stored).items())
+    if extended and manifest.finished:
+        # The rule that ended the run would end it again at once.
+        changes.setdefault(_RULE_THAT_STOPPED[manifest.finished["stopped_by"]], None)
+    if changes.get("device", "auto").lower() != "auto":
+        changes["device"] = devices.choose_device(changes["device"])
+    elif devices.is_available(stored.device):
+        changes["device"] = stored.device
+    else:
+        changes["device"] = devices.choose_device("auto")
+        notes.warning(f"There is no {stored.device} here, so the run moves to {changes['device']}.")
+    return replace(stored, **changes)
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _rules(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in STOP_RULES}
+
+
+def is_done(settings: Settings, manifest: Manifest) -> bool:
+    """Whether the run has finished under these same stop rules."""
+    return bool(manifest.finished) and _rules(settings) == _rules(
+        Settings(**manifest.about["settings"])
+    )
+
+
+def check_resumable(settings: Settings, spec: Spec, manifest: Manifest) -> None:
+    check(settings, spec)
+    if manifest.about:
+        trained = Spec.from_json(manifest.about["spec"])
+        masks = None if trained.masked == spec.masked else "its action masks came or went"
+        if difference := trained.difference(spec) or masks:
+            raise UsageError(
+                f"The environment has changed since this run: {difference}. Change it back, or "
+                "start a new run."
+            )
+    fit_in_memory(settings, Needs(spec, settings), asked_for=True)

@@ -131,6 +131,7 @@ class Spec:
     parts: tuple[str, ...] = ("reward",)  # one reward for each game
     family: Family = "other"
     episode_limit: int | None = None
+    players: int = 1  # with 2, a row shows the player about to move, and what the mover was paid
 
     def __post_init__(self) -> None:
         if not 0 < len(self.fields) <= MOST_FIELDS or not 0 < len(self.parts) <= 2:
@@ -157,6 +158,8 @@ class Spec:
         ]
         if self.masked:
             columns.append(("mask", bool, (self.actions.count,)))
+        if self.players == 2:
+            columns.append(("player", np.int8, ()))
         return np.dtype(columns, align=True)
 
     def blank_rows(self, count: int) -> Array:
@@ -184,6 +187,8 @@ class Spec:
             return f"its observations are {observations(other)}, not {observations(self)}"
         if self.actions.sizes != other.actions.sizes:
             return f"it has {other.actions.count} actions, not {self.actions.count}"
+        if self.players != other.players:
+            return f"the number of its players is {other.players}, not {self.players}"
         return None
 
     def to_json(self) -> dict[str, Any]:

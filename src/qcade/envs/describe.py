@@ -122,6 +122,7 @@ def describe(env: Env) -> Spec:
         parts=getattr(env.unwrapped, "qcade_games", ("reward",)),
         family=getattr(env.unwrapped, "qcade_family", "other"),
         episode_limit=min(limits, default=None),
+        players=getattr(env.unwrapped, "qcade_players", 1),
     )
 
 

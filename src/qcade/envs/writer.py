@@ -131,6 +131,10 @@ class RowWriter:
     def _arrive(self, index: int, observation: Any, info: dict[str, Any], last: bool) -> None:
         for field in self.spec.fields:
             write_observation(field, observation, self.columns[field.key], index)
+        if self.spec.players == 2:
+            if info.get("player") not in (0, 1):
+                raise Misbehaved('info["player"] must be 0 or 1, the player about to move.')
+            self.columns["player"][index] = info["player"]
         mask = info.get("action_mask")
         if not self.spec.masked:
             if mask is not None:

@@ -15,7 +15,7 @@ def blocks(page, language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["getting-started", "your-environment", "sweeps", "stable-baselines"]
+    "page", ["getting-started", "your-environment", "sweeps", "stable-baselines", "extending"]
 )
 def test_examples(cli, page):
     Path("examples").symlink_to(ROOT / "examples")

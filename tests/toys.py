@@ -37,6 +37,22 @@ class Fork(gymnasium.Env):
         return 1, reward, False, self.age >= 4, {}
 
 
+class Ledge(gymnasium.Env):
+    """Action 1 ends with 1.4. Action 0 leads to a ledge, where action 0 pays 2 and 1 costs 4."""
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        reward, ended = [[0, 1.4], [2, -4]][self.state][action], bool(self.state or action)
+        self.state = 1
+        return 1, reward, ended, False, {}
+
+
 class Match(gymnasium.Env):
     """Pays 1 for repeating each of three cues."""
 

@@ -7,12 +7,18 @@ import torch
 
 from qcade.config.settings import Settings
 from qcade.learning.capture import Captured
+from qcade.learning.extension import ExplorationRule
 from qcade.nets.network import QNetwork, Tensors
 from qcade.policy import Policy
 from qcade.state import Array, State
 
 
 def epsilon_at(step: int, settings: Settings) -> float:
+    own_rule = ":" in settings.exploration_rule
+    if step < settings.learning_starts and (settings.random_warm_up or own_rule):
+        return 1.0
+    if own_rule:
+        return 0.0
     if not settings.epsilon_steps:
         return settings.epsilon_end
     elapsed = step / settings.epsilon_steps
@@ -62,15 +68,15 @@ class HeldExploration:
         self, q: Array, mask: Array | None, epsilon: float | Array, generator: np.random.Generator
     ) -> Array:
         actions, left = self.held
-        left *= self.ages > 0
+        left[self.ages == 0] = 0
         if mask is not None:
-            left *= mask[np.arange(len(q)), actions]
+            left[~mask[np.arange(len(q)), actions]] = 0
         chance, pick, length = generator.random((3, len(q)))
         starts = (left == 0) & (chance * (epsilon + (1 - epsilon) * self.mean_length) < epsilon)
         np.copyto(actions, random_actions(pick, q.shape[1], mask), where=starts)
         np.copyto(left, np.minimum(1 / (1 - length), self.longest), "unsafe", starts)
         exploring = left > 0
-        left -= exploring
+        left[exploring] -= 1
         return np.where(exploring, actions, greedy_actions(q, mask))
 
 
@@ -89,6 +95,8 @@ class Actor:
         members = settings.members if training and settings.state_stride else 1
         hold = settings.epsilon_hold if training else 1
         self.holding = HeldExploration(rows, hold) if hold > 1 else None
+        own = training and ":" in settings.exploration_rule
+        self.rule = ExplorationRule(settings.exploration_rule, seed) if own else None
         self.policy = Policy(network, members)
         self.state = self.policy.initial_state(len(rows))
         self.row = {name: torch.from_numpy(rows[name]) for name in self.policy.row_names()}
@@ -104,18 +112,28 @@ class Actor:
                 self.state[name].copy_(tensor)
         return {"q": q}
 
-    def act(self, epsilon: float | Array) -> Array:
-        q = self.step(self.row)["q"].cpu().numpy()
+    def q_values(self) -> Array:
+        """Call this once for each row, since it advances the frame history and the memory."""
+        return self.step(self.row)["q"].cpu().numpy()
+
+    def choose(self, q: Array, epsilon: float | Array) -> Array:
         return (self.holding or epsilon_greedy)(q, self.mask, epsilon, self.generator)
+
+    def act(self, epsilon: float | Array) -> Array:
+        return self.choose(self.q_values(), epsilon)
 
     def state_dict(self) -> State:
         tensors = {name: tensor.cpu().numpy().copy() for name, tensor in self.state.items()}
         held = self.holding and self.holding.held.copy()
-        return {"tensors": tensors, "held": held, "generator": self.generator.bit_generator.state}
+        rule = self.rule and self.rule.generator.get_state().numpy()
+        generator = self.generator.bit_generator.state
+        return {"tensors": tensors, "held": held, "generator": generator, "rule": rule}
 
     def load_state_dict(self, state: State) -> None:
         for name, tensor in self.state.items():
             tensor.copy_(torch.from_numpy(state["tensors"][name]))
+        if self.rule:
+            self.rule.generator.set_state(torch.from_numpy(state["rule"]))
         if self.holding:
             self.holding.held[:] = state["held"]
         self.generator.bit_generator.state = state["generator"]

@@ -9,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from qcade import devices
-from qcade.agent import Agent
+from qcade.agent import Agent, load_agent
 from qcade.config.settings import Settings
 from qcade.config.values import PathLike, read_settings
 from qcade.envs.source import Env, Source
 from qcade.episodes import Evaluator, Terms, episode_count, score_network
 from qcade.errors import UsageError
 from qcade.monitors import Monitor, Monitors, Viewing
-from qcade.nets.bodies import torso_name
-from qcade.runs.folder import Folder, find_weights
+from qcade.runs.folder import Folder
 from qcade.runs.logs import Row, read_rows
 from qcade.runs.model import Model
 from qcade.scores import Evaluation
@@ -176,23 +174,7 @@ def resume(
     return _run_and_reraise(request, on_metrics, progress, viewing)
 
 
-def load(
-    run: PathLike,
-    *,
-    weights: str | int | None = None,
-    device: str = "cpu",
-    env: Any = None,
-    torso: Any = None,
-    trust: bool = False,
-) -> Agent:
-    """The agent in a run's folder or a weights file. `weights` is "latest", "best" or a step.
-
-    `env` and `torso` stand in for the user's own, where those have moved or were Python objects.
-    """
-    model = Model.read(find_weights(Path(run).expanduser(), weights))
-    network = model.network(trust, None if torso is None else torso_name(torso))
-    network.place(devices.choose_device(device, worth_a_gpu=bool(model.spec.images)))
-    return Agent(network, None if env is None else Source.chosen(env), trust)
+load = load_agent
 
 
 def make(env: Any, /, **env_args: Any) -> Env:

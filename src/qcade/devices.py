@@ -9,6 +9,7 @@ import torch
 
 from qcade.config.settings import Settings
 from qcade.errors import UsageError
+from qcade.nets.fast_paths import cpu_has_bfloat16
 
 
 def is_available(device: str) -> bool:
@@ -35,11 +36,7 @@ def uses_bfloat16(settings: Settings) -> bool:
         return settings.precision == "bfloat16"
     if settings.device.startswith("cuda"):
         return torch.cuda.get_device_capability(settings.device)[0] >= 8
-    return (
-        settings.device == "cpu"
-        and settings.torso != "grid"
-        and torch.cpu._is_avx512_bf16_supported()
-    )
+    return settings.device == "cpu" and settings.torso != "grid" and cpu_has_bfloat16()
 
 
 @contextlib.contextmanager

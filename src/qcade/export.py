@@ -12,85 +12,36 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from qcade.errors import RunError
+from qcade.nets.bodies import WindowMaximum
 from qcade.nets.network import QNetwork, Tensors
-from qcade.policy import Policy
+from qcade.policy import FlatPolicy, computable
 from qcade.runs.files import replacing
 from qcade.state import Array
 
 OPSET = 18
 TOLERANCE = 1e-3  # of the largest value
-# onnxruntime has no kernels to stack or compare other types.
-_COMPUTABLE = (torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64)
 
 
-def _computable(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype in _COMPUTABLE else tensor.float()
-
-
-class _WindowMaximum(nn.Module):
-    """Adaptive max pooling by indexing, since ONNX has no such operator."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.size = size
-
-    def forward(self, x: Tensor) -> Tensor:
-        for axis in (2, 3):
-            side = int(x.shape[axis])
-            edges = [
-                (cell * side // self.size, -(-(cell + 1) * side // self.size))
-                for cell in range(self.size)
-            ]
-            x = torch.stack([x.narrow(axis, a, b - a).amax(axis) for a, b in edges], axis)
-        return x
-
-
-class _Step(nn.Module):
-    """The policy with flat inputs. Each of `state` comes back as an output, and starts as zeros."""
-
-    def __init__(self, network: QNetwork) -> None:
-        super().__init__()
-        self.policy, self.spec = Policy(network), network.spec
-        fields = self.spec.fields
-        self.observations = {field.key if field.path else "obs": field for field in fields}
-        self.feedback = [name for name in self.policy.extra_names if name != "age"]
-        self.state = list(self.policy.initial_state(1))
-        self.state += ["age"] * bool(self.state)
-        self.inputs = [*self.observations, *self.feedback, *self.state]
-        self.outputs = ["q_values", *(f"next_{name}" for name in self.state)]
-
-    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        given = dict(zip(self.inputs, tensors, strict=True))
-        row = given | {f.key: _computable(given[name]) for name, f in self.observations.items()}
-        if self.feedback:
-            row["reward"] = given["reward"].unsqueeze(1)
-        q, following = self.policy(row, given)
-        if self.state:
-            following["age"] = given["age"] + 1
-        return q, *(following[name] for name in self.state)
-
-    def example(self, batch: int, generator: np.random.Generator) -> Tensors:
-        """Random observations at the start of an episode."""
-        given = {}
-        for name, field in self.observations.items():
-            shape = (batch, *field.shape)
-            values: Array
-            if field.kind == "discrete":
-                values = generator.integers(field.sizes, size=(batch, field.size)) + field.starts
-            else:
-                values = generator.random(shape) * (256 if field.dtype == "uint8" else 2)
-                values = values >= 1 if field.dtype == "bool" else values
-            given[name] = torch.from_numpy(values.reshape(shape).astype(field.dtype))
-        given["prev_action"] = torch.from_numpy(
-            generator.integers(self.spec.actions.count, size=batch)
-        )
-        given["reward"] = torch.from_numpy(generator.normal(size=batch)).float()
-        given["age"] = torch.zeros(batch, dtype=torch.int64)
-        given |= {name: _computable(x) for name, x in self.policy.initial_state(batch).items()}
-        return {name: given[name] for name in self.inputs}
+def _example(step: FlatPolicy, batch: int, generator: np.random.Generator) -> Tensors:
+    """Random observations at the start of an episode."""
+    given = {}
+    for name, field in step.observations.items():
+        shape = (batch, *field.shape)
+        values: Array
+        if field.kind == "discrete":
+            values = generator.integers(field.sizes, size=(batch, field.size)) + field.starts
+        else:
+            values = generator.random(shape) * (256 if field.dtype == "uint8" else 2)
+            values = values >= 1 if field.dtype == "bool" else values
+        given[name] = torch.from_numpy(values.reshape(shape).astype(field.dtype))
+    given["prev_action"] = torch.from_numpy(generator.integers(step.spec.actions.count, size=batch))
+    given["reward"] = torch.from_numpy(generator.normal(size=batch)).float()
+    given["age"] = torch.zeros(batch, dtype=torch.int64)
+    given |= {name: computable(x) for name, x in step.policy.initial_state(batch).items()}
+    return {name: given[name] for name in step.inputs}
 
 
 @contextlib.contextmanager
@@ -105,16 +56,16 @@ def _quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def _traced(step: _Step) -> bytes:
-    example = list(step.example(2, np.random.default_rng(0)).values())
+def _traced(step: FlatPolicy) -> bytes:
+    example = list(_example(step, 2, np.random.default_rng(0)).values())
     batch = torch.export.Dim("batch")
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
             step,
-            (example,),
+            tuple(example),
             input_names=step.inputs,
             output_names=step.outputs,
-            dynamic_shapes=([{0: batch} for _ in example],),
+            dynamic_shapes=(tuple({0: batch} for _ in example),),
             opset_version=OPSET,
             verbose=False,
         )
@@ -132,13 +83,13 @@ def _traced(step: _Step) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _check(step: _Step, session: Any) -> None:
+def _check(step: FlatPolicy, session: Any) -> None:
     """Three steps at another batch size than was traced, so that state and shapes are tried."""
     generator, state = np.random.default_rng(1), Tensors()
     for _ in range(3):
-        given = step.example(3, generator) | state
+        given = _example(step, 3, generator) | state
         with torch.no_grad():
-            expected = step(list(given.values()))
+            expected = step.all_outputs(given)
         found = session.run(step.outputs, {name: x.numpy() for name, x in given.items()})
         for name, ours, theirs in zip(step.outputs, expected, found, strict=True):
             values = ours.double().numpy()
@@ -162,8 +113,8 @@ def export(network: QNetwork, path: Path) -> dict[str, dict[str, str]]:
     for module in list(network.modules()):
         for name, child in module.named_children():
             if isinstance(child, nn.AdaptiveMaxPool2d) and isinstance(child.output_size, int):
-                setattr(module, name, _WindowMaximum(child.output_size))
-    step = _Step(network).eval()
+                setattr(module, name, WindowMaximum(child.output_size))
+    step = FlatPolicy(network).eval()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qcade.errors import UsageError
 from qcade.learning.capture import on_device
 from qcade.nets.network import QNetwork, Tensors
 from qcade.state import Array
@@ -71,3 +72,44 @@ class Policy(nn.Module):
         if network.state_size:
             following["memory"] = torch.stack([memory for _, memory in results], 1)
         return network.atoms(results[0][0][0]).mean() / network.reward_scale, following
+
+
+def computable(tensor: Tensor) -> Tensor:
+    """onnxruntime has no kernels to stack or compare other types than these."""
+    kept = (torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64)
+    return tensor if tensor.dtype in kept else tensor.float()
+
+
+class FlatPolicy(nn.Module):
+    """A Policy on batched tensors that `inputs` names, given in order or by name.
+
+    It returns the Q-values. With a frame stack or a memory it returns a tuple, named by `outputs`:
+    the Q-values, and then the next value of each of `state`, which starts as zeros.
+    """
+
+    def __init__(self, network: QNetwork) -> None:
+        super().__init__()
+        self.policy, self.spec = Policy(network), network.spec
+        self.observations = {x.key if x.path else "obs": x for x in self.spec.fields}
+        self.feedback = [name for name in self.policy.extra_names if name != "age"]
+        self.state = list(self.policy.initial_state(1))
+        if self.state or self.feedback:
+            self.state.append("age")
+        self.inputs = [*self.observations, *self.feedback, *self.state]
+        self.outputs = ["q_values", *(f"next_{name}" for name in self.state)]
+
+    def all_outputs(self, given: Tensors) -> tuple[Tensor, ...]:
+        row = given | {x.key: computable(given[name]) for name, x in self.observations.items()}
+        if self.feedback:
+            row["reward"] = given["reward"].unsqueeze(1)
+        q, following = self.policy(row, given)
+        if self.state:
+            following["age"] = given["age"] + 1
+        return q, *(following[name] for name in self.state)
+
+    def forward(self, *tensors: Tensor, **named: Tensor) -> Tensor | tuple[Tensor, ...]:
+        given = dict(zip(self.inputs, tensors, strict=False)) | named
+        if len(tensors) + len(named) != len(self.inputs) or given.keys() != set(self.inputs):
+            raise UsageError(f"This network takes {', '.join(self.inputs)}. Pass each once.")
+        outputs = self.all_outputs(given)
+        return outputs if self.state else outputs[0]

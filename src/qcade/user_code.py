@@ -3,7 +3,9 @@
 import hashlib
 import importlib
 import importlib.util
+import itertools
 import os
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -16,6 +18,10 @@ from qcade.errors import RunError, UsageError, suggestion
 
 # Stands for an object that no file can give again, such as a class from a notebook's cell.
 UNSAVED = "python:"
+
+# What was given as a Python object in this process, by the name that stands for it.
+OBJECTS: dict[str, Any] = {}
+_PYTORCHS_OPTIMIZER = re.compile(r"torch\.optim(\.\w+)?:\w+")
 
 
 def names_code(name: str) -> bool:
@@ -45,6 +51,30 @@ def name_of(thing: Any) -> str:
     if file.endswith(".py") and not script and getattr(module, label, None) is thing:
         return f"{Path(file).resolve()}:{label}"
     return UNSAVED + label
+
+
+def register(thing: Any) -> str:
+    """The name for a network's part or a learning rule that was given as an object."""
+    name = name_of(thing)
+    if names_file(name) and "site-packages" in Path(name).parts:
+        name = f"{thing.__module__}:{thing.__name__}"
+    if name.startswith(UNSAVED):  # every lambda has the same label
+        numbered = (f"{name} #{number}" for number in itertools.count(2))
+        name = next(x for x in itertools.chain([name], numbered) if OBJECTS.get(x, thing) == thing)
+    OBJECTS[name] = thing
+    return name
+
+
+def find(setting: str, name: str) -> Any:
+    """The object that `register` named, or that `file.py:name` or `module:name` names."""
+    if name in OBJECTS:
+        return OBJECTS[name]
+    if name.startswith(UNSAVED):
+        raise UsageError(
+            f"This run's {setting}, {name.removeprefix(UNSAVED)}, was a Python object. Give it "
+            f"again, with {setting}= or --{setting.replace('_', '-')} file.py:Name."
+        )
+    return load(name)
 
 
 def source_file(name: str) -> Path | None:
@@ -91,6 +121,8 @@ def require_trust(name: str, trust: bool) -> None:
     """Refuse code that a file names, unless this user has named it or vouches for it now."""
     if trust:
         remember(name)
+    elif _PYTORCHS_OPTIMIZER.fullmatch(name):
+        return
     elif names_code(name) and not _marker(name).exists():
         raise UsageError(
             f"This would run the code in {source_file(name) or name}, which you have not named "
@@ -121,15 +153,17 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def load(name: str) -> Any:
-    """The class or function that `file.py:Name` names."""
+    """The class or function that `file.py:Name` or `module:Name` names."""
     file, _, attribute = name.rpartition(":")
-    if not Path(file).is_file():
+    if names_file(name) and not Path(file).is_file():
         raise UsageError(
             f"There is no file {file}. Check the path; if a run's file has moved, give its new "
-            "place with --env or --torso."
+            "place with the setting's flag, such as --env or --torso."
         )
+    if not names_file(name) and source_file(name) is None:
+        raise UsageError(f"There is no module {file}. Install it, or name a file: file.py:Name.")
     try:
-        module = _import_file(Path(file))
+        module = _import_file(Path(file)) if names_file(name) else importlib.import_module(file)
     except Exception as error:
         raise RunError(f"Importing {file} failed.\n{user_traceback(error)}") from None
     if not callable(getattr(module, attribute, None)):

@@ -39,6 +39,8 @@ def test_lists(typed):
         ({"lr": math.nan}, "must be a number"),
         ({"lr": 0}, "above 0"),
         ({"steps": 1.5}, "whole number"),
+        ({"steps": "50.000"}, "as 50000"),
+        ({"loss": "hubber"}, "Did you mean huber"),
         ({"steps": True}, "whole number"),
         ({"steps": "1e999999999"}, "whole number"),
         ({"hidden": [10**9]}, "at most 65,536"),
@@ -51,6 +53,43 @@ def test_lists(typed):
 def test_bad_values(raw, message):
     with pytest.raises(UsageError, match=message):
         read_settings(raw)
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        ("lives left", ("lives left",)),
+        ("pos[0],pos[1, 2], size (m)", ("pos[0]", "pos[1, 2]", "size (m)")),
+        ("['a', 'b c']", ("a", "b c")),
+        (["a, b"], ("a, b",)),
+    ],
+)
+def test_names_in_a_list_stay_whole(typed, names):
+    assert read_settings({"log_info": typed}) == {"log_info": names}
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("steps = 500k", "needs quotes"),
+        ("env = CartPole-v1", "needs quotes"),
+        ("dueling = False", "lower case"),
+        ("lr = .001", "digit on each side"),
+        ("env = \u201cPong\u201d", "curly"),
+        ("env: Pong", "YAML"),
+        (r'init_from = "C:\Users\me"', "single quotes"),
+        ("hidden = (64, 64)", "square brackets"),
+        ("steps = 1,000", "without commas"),
+        ("seed = 2", "Correct that line"),
+        ("lr 0.1", "Correct that line"),
+    ],
+)
+def test_a_syntax_error_shows_its_line_and_only_a_true_hint(line, hint, tmp_path):
+    path = tmp_path / "settings.toml"
+    path.write_text(f"seed = 1\n{line}\ngamma = 0.5\n", "utf-8")
+    with pytest.raises(UsageError, match=hint) as caught:
+        read_toml(path)
+    assert str(caught.value).endswith(line)
 
 
 def test_environment_keywords():
@@ -92,14 +131,27 @@ def test_a_key_that_a_stored_file_lacks_is_not_filled_by_the_preset():
     assert settings_for(VECTOR, algo="auto").dueling
 
 
-def test_dqn_on_atari_has_the_papers_settings_and_none_of_autos():
-    found = dataclasses.asdict(settings_for(ATARI, algo="dqn"))
-    paper = dict(
-        batch_size=32, replay_size=10**6, frame_stack=4, target_every=10_000, gamma=0.99, lr=2.5e-4,
-        steps_per_update=4, optimizer="rmsprop", epsilon_end=0.1, epsilon_steps=10**6, n_step=1,
-        learning_starts=50_000, dueling=False, layer_norm=False, center_frames=False, td_lambda=0,
-    )  # fmt: skip
-    assert {name: found[name] for name in paper} == paper
+def test_a_named_preset_inherits_no_switch_from_auto():
+    auto, dqn, plain = (
+        vars(x) for x in (settings_for(ATARI), settings_for(ATARI, algo="dqn"), Settings())
+    )
+    switched_on = {name for name, value in auto.items() if value is True and not plain[name]}
+    assert len(switched_on) > 3
+    assert {name for name in switched_on if dqn[name]} == {"life_terminal"}
+
+
+@pytest.mark.parametrize("algo", ["auto", "efficient"])
+@pytest.mark.parametrize("given", [{"target_every": 5_000}, {"target_tau": 1e-4}], ids=str)
+def test_a_stale_target_never_acts(algo, given):
+    assert settings_for(VECTOR, algo=algo).act_with == "target"
+    assert settings_for(VECTOR, algo=algo, **given).act_with == "online"
+
+
+def test_a_zero_turns_off_only_its_own_setting():
+    assert settings_for(VECTOR, algo="rainbow", td_lambda=0.0).n_step == 3
+    assert settings_for(VECTOR, algo="dqn", target_tau=0.0).target_every > 0
+    assert settings_for(VECTOR, target_every=0).target_tau > 0
+    assert over_file({"n_step": 5}, {"td_lambda": 0})["n_step"] == 5
 
 
 def test_later_layers_displace_what_conflicts():

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import tensor
@@ -9,8 +10,9 @@ from torch.testing import assert_close
 
 from qcade.config.settings import Settings
 from qcade.learning import losses, next_values
-from qcade.learning.returns import lambda_returns, learner_rewards, n_step_returns
-from qcade.nets.values import Atoms, rescale, unrescale
+from qcade.learning.returns import discounts_between, lambda_returns, n_step_returns
+from qcade.nets.heads import Atoms, rescale, unrescale
+from qcade.rewards import shaped_rewards
 
 
 def column(*values):
@@ -43,16 +45,24 @@ def test_lambda_returns():
     assert one_step.flatten().tolist() == [6, 12, 18]
 
 
-def test_the_learners_reward_for_two_games():
+def test_the_discount_ends_at_a_terminal_row_and_turns_with_the_player():
+    terminal, players = column(False, False, False, True), column(0, 0, 1, 0)
+    assert discounts_between(0.5, terminal, None).flatten().tolist() == [0.5, 0.5, 0]
+    assert discounts_between(0.5, terminal, players).flatten().tolist() == [0.5, -0.5, 0]
+
+
+@pytest.mark.parametrize("arrays", [torch, np])
+def test_the_learners_reward_for_two_games(arrays):
+    tensor = arrays.asarray
     rows = {
         "reward": tensor([[30.0, -0.5], [99.0, 7.0]]),
         "life_lost": tensor([[False, False], [True, False]]),
         "terminal": tensor([False, False]),
     }
     settings = Settings(reward_clip=1, life_penalty=1, game_weights=(2, 10))
-    rewards, terminal = learner_rewards(rows, settings)
+    rewards, terminal = shaped_rewards(rows, settings, arrays)
     assert (rewards.tolist(), terminal.tolist()) == ([2 - 5, -2 + 10], [False, False])
-    rewards, terminal = learner_rewards(rows, Settings(life_terminal=True))
+    rewards, terminal = shaped_rewards(rows, Settings(life_terminal=True), arrays)
     assert (rewards.tolist(), terminal.tolist()) == ([29.5, 106], [False, True])
 
 
@@ -88,8 +98,8 @@ def test_munchausen():
 
 def test_scalar_losses():
     predicted, target = column(0.5, 3.0), column(0.0, 0.0)
-    assert losses.scalar_loss(predicted, target, "huber").tolist() == [0.125, 2.5]
-    assert losses.scalar_loss(predicted, target, "squared").tolist() == [0.25, 9]
+    assert losses.SCALAR["huber"](predicted, target).flatten().tolist() == [0.125, 2.5]
+    assert losses.SCALAR["squared"](predicted, target).flatten().tolist() == [0.25, 9]
 
 
 def test_projection_shares_clips_and_keeps_exact_hits():

@@ -14,7 +14,7 @@ from qcade.config.settings import Settings
 from qcade.learning import dealing
 from qcade.learning.capture import Captured
 from qcade.learning.learner import Learner
-from qcade.learning.optimizer import Optimizer
+from qcade.learning.optimizer import Optimizer, differentiate
 from qcade.learning.targets import Block
 from qcade.nets.network import QNetwork
 from qcade.replay.ring import Ring
@@ -47,7 +47,10 @@ def learner_with_rows(**given):
         ("rmsprop", lambda weights: torch.optim.RMSprop(weights, 0.01, 0.95, 1e-20, centered=True)),
     ],
 )
-def test_flat_optimizers_match_pytorchs(name, reference):
+@pytest.mark.parametrize("fused", [True, False])
+def test_flat_optimizers_match_pytorchs(name, reference, fused, monkeypatch):
+    if not fused:
+        monkeypatch.setattr("qcade.nets.fast_paths.fused_adam", None)
     torch.manual_seed(0)
     ours = torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last)
     theirs, x = copy.deepcopy(ours), torch.randn(4, 2, 3, 3)
@@ -57,7 +60,7 @@ def test_flat_optimizers_match_pytorchs(name, reference):
     )
     optimizer, other = Optimizer(ours, settings), reference(theirs.parameters())
     for _ in range(12):
-        optimizer.differentiate(ours(x).square().mean())
+        differentiate(ours(x).square().mean(), [optimizer])
         optimizer.step(torch.tensor(0.01))
         other.zero_grad()
         theirs(x).square().mean().backward()
@@ -74,9 +77,9 @@ def test_flat_optimizers_match_pytorchs(name, reference):
 def test_gradients_by_hand_match_autograd(loss, layer_norm, dueling, more):
     given = dict(more, loss=loss, layer_norm=layer_norm, dueling=dueling, hidden=(8, 5))
     by_hand, reference = (learner_with_rows(reward_scale=1.0, **given) for _ in range(2))
-    assert by_hand.by_hand and by_hand.online.each[0].plain
+    assert by_hand.slope and by_hand.online.each[0].by_hand
     for member in (*reference.online.each, *reference.target.each):
-        member.plain = None
+        member.by_hand = None
     for step in range(10):
         by_hand.update(step)
         reference.update(step)
@@ -84,6 +87,27 @@ def test_gradients_by_hand_match_autograd(loss, layer_norm, dueling, more):
             assert theirs.gradient.any()
             assert_close(ours.gradient, theirs.gradient, atol=1e-5, rtol=1e-4)
     assert by_hand.recent() == pytest.approx(reference.recent(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"noisy": True}, {"memory": "gru"}, {"feedback": True}, {"head": "quantile"}, {"hidden": ()},
+     {"algo": "iqn", "hidden": (8, 8)}, {"torso": "torch.nn:Identity"}],
+    ids=str,
+)  # fmt: skip
+def test_an_unknown_network_is_left_to_autograd(given):
+    assert QNetwork(spec_of(), settings_for(spec_of(), **given)).each[0].by_hand is None
+
+
+def test_a_pytorch_without_the_private_calls_learns_the_same(monkeypatch):
+    quick = learner_with_rows()
+    quick.update(0)
+    for name in ("fused_adam", "_norm_backward"):
+        monkeypatch.setattr(f"qcade.nets.fast_paths.{name}", None)
+    plain = learner_with_rows()
+    plain.update(0)
+    assert plain.online.each[0].by_hand is None
+    assert_close(plain.optimizers[0].weights, quick.optimizers[0].weights, atol=1e-5, rtol=0)
 
 
 def test_soft_and_hard_targets():
@@ -115,7 +139,8 @@ def test_importance_weights_multiply_each_rows_gradient_once(given):
     def gradient(weights):
         learner = learner_with_rows(algo="dqn", prioritized=True, clip_grad_norm=0.0, **given)
         dealt = learner.refill(learner._block_inputs(0))
-        batch = {name: column[:, 0] for name, column in dealt.items()} | learner._fractions(1, 8)
+        batch = {name: column[:, 0] for name, column in dealt.items()}
+        batch |= learner.head.draw_fractions(learner.generator, 1, 8)
         learner.fit(batch | {"weight": weights[None], "lr": torch.tensor(0.0)})
         return learner.optimizers[0].gradient
 
@@ -131,8 +156,7 @@ def test_a_burn_in_equals_the_same_rows_unrolled():
     }
     member = learner.online.each[0]
     whole = member(batch, batch["state"][0, :, 0])[0][3:, ..., 0]
-    expected = whole.gather(2, batch["action"].unsqueeze(2))
-    assert_close(learner._predict(member, 0, batch), expected)
+    assert_close(member(*learner._burned_in(0, batch))[0][..., 0], whole)
 
 
 def test_whole_episodes_start_at_age_zero_and_mask_their_padding():

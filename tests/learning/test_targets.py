@@ -7,8 +7,8 @@ import torch
 
 from qcade.config.settings import Settings
 from qcade.learning.targets import Targets
+from qcade.nets.heads import rescale, unrescale
 from qcade.nets.network import QNetwork
-from qcade.nets.values import rescale, unrescale
 from qcade.replay.sampling import Windows
 from tests.builders import ring_of, spec_of
 
@@ -78,6 +78,11 @@ def test_a_cut_trace_ignores_what_followed_a_worse_action():
         1 + 20 / 2,
         2 + (40 + 148.5) / 4,
     ]
+
+
+def test_a_cut_n_step_return_bootstraps_where_a_worse_action_was_taken():
+    # Row 1 took action 0, worth 10 of 20. Row 2 took its best.
+    assert targets(n_step=2, window=2, cut_n_step=True) == [1 + 20 / 2, 2 + 99 / 2 + 99 / 4]
 
 
 def test_clipped_members_choose_for_themselves_and_take_the_lower_target():

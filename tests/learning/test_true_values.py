@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -42,15 +43,40 @@ def test_every_preset_finds_the_true_values(algo):
     if algo in ("drqn", "r2d2"):
         exact |= {"window": 4, "burn_in": 2 * (algo == "r2d2"), "target_every": 200}
     if algo == "pqn":
-        exact |= {"window": 8}
+        del exact["n_step"]  # which would turn its lambda returns off
+        exact |= {"window": 8, "cut_traces": True}
     if algo in ("qrdqn", "iqn", "btr"):
         exact |= {"reward_scale": 10, "atoms": 16, "lr": 2e-2}  # where Huber is a quantile loss
     agent = qcade.train(toys.Fork, algo=algo, **FORK | exact).agent
+    assert (agent._network.settings.td_lambda > 0) == (algo in ("auto", "pqn"))
     expected = toys.Fork.Q
     if algo in PRESETS and PRESETS[algo].rule.get("next_value") == "soft":
         # Munchausen keeps the best value. A worse action also pays 0.9 of the clipped bonus.
         expected = expected - [0.9 / agent._network.reward_scale.item(), 0]
     assert values_along(agent, 0, 1) == pytest.approx(expected, abs=0.12)
+
+
+@pytest.mark.parametrize("head", ["quantile", "categorical", "implicit"])
+def test_a_distributional_head_does_not_blame_an_action_for_later_exploring(head):
+    settings = FORK | {"gamma": 0.9, "steps": 6_000, "lr_steps": 6_000, "epsilon_end": 0.5}
+    agent = qcade.train(toys.Ledge, head=head, **settings).agent
+    assert agent.q_values(0) == pytest.approx([1.8, 1.4], abs=0.15)
+
+
+def test_uncut_lambda_returns_hold_the_exploring_policys_share():
+    """Peng's return takes 0.8 of what followed, where a quarter of the moves fall."""
+    settings = FORK | {"gamma": 0.9, "td_lambda": 0.8, "window": 8, "batch_size": 256}
+    agent = qcade.train(toys.Ledge, algo="pqn", **settings).agent
+    assert agent.q_values(0)[0] == pytest.approx(0.9 * (2 - 0.8 * 0.25 * 6), abs=0.2)
+
+
+@pytest.mark.parametrize("algo", ABOUT)
+def test_every_presets_warm_up_tries_every_action(algo):
+    game = toys.Sampled(actions=gymnasium.spaces.Discrete(18))
+    taken, step = set(), game.step
+    game.step = lambda action: (taken.add(action), step(action))[1]
+    qcade.train(game, algo=algo, **TINY | {"steps": 300, "learning_starts": 300})
+    assert len(taken) == 18
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,8 @@ def test_clipped_saves_and_reports_both_networks():
     run = qcade.train("CartPole-v1", algo="clipped", **QUICK)
     last, saved = run.metrics[-1], weights(run.path)
     assert last["loss_0"] != last["loss_1"]
-    assert last["target_0_lower"] + last["target_1_lower"] == 1
+    # Two networks that were copies of each other would always tie, in favour of the first.
+    assert 0 < last["target_0_lower"] < 1
     name = "head.advantage.output.weight"
     assert saved[f"members.0.{name}"] != saved[f"members.1.{name}"]
 

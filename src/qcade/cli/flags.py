@@ -16,6 +16,8 @@ _TABLE_FLAGS = {
     "env_args": "--env-arg",
     "eval_env_args": "--eval-env-arg",
     "init_towers": "--init-tower",
+    "env_origin": "--env-origin",
+    "optimizer_args": "--optimizer-arg",
 }
 
 
@@ -58,12 +60,14 @@ def add_settings(parser: Parser, names: Iterable[str], sections: bool = False) -
         if kind is bool:
             options = {"action": argparse.BooleanOptionalAction}
         elif get_origin(kind) is dict:
-            flags.insert(0, _TABLE_FLAGS[name])
+            flags = list(dict.fromkeys([_TABLE_FLAGS[name], *flags]))
             options = {"action": "append", "metavar": "KEY=VALUE"}
         elif get_origin(kind) is tuple:
             options = {"action": "extend", "nargs": "*", "metavar": "ITEM"}
         elif get_origin(kind) is Literal and name != "algo":
             options = {"metavar": "|".join(get_args(kind))}
+        elif "built_in" in about:
+            options = {"metavar": "|".join((*about["built_in"], "FILE.py:NAME"))}
         group.add_argument(*flags, dest=name, help=about["about"], **options)
 
 
@@ -71,14 +75,13 @@ def given_settings(args: argparse.Namespace, names: Iterable[str]) -> dict[str, 
     given = {}
     for name in names:
         value, kind = getattr(args, name), get_origin(value_type(name))
-        if value is not None:
-            given[name] = (
-                keywords(name, value)
-                if kind is dict
-                else " ".join(value)
-                if kind is tuple
-                else value
-            )
+        if value is None:
+            continue
+        if kind is dict:
+            value = keywords(name, value)
+        elif kind is tuple:
+            value = ",".join(value)
+        given[name] = value
     return given
 
 

@@ -5,9 +5,9 @@ import argparse
 from qcade.cli import flags
 from qcade.cli.output import Result
 from qcade.cli.train import add_viewing_flags, train_and_report
-from qcade.config.settings import ADJUSTABLE
+from qcade.config.settings import ADJUSTABLE, EXTENSIONS
 
-_SETTINGS = (*ADJUSTABLE, "torso")
+_SETTINGS = (*ADJUSTABLE, *EXTENSIONS)
 
 
 def add_arguments(parser: flags.Parser) -> None:

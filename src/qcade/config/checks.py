@@ -24,6 +24,31 @@ def _learning(settings: Settings) -> Iterator[str]:
         yield "epsilon_end is above epsilon_start. Lower it, or raise epsilon_start."
 
 
+def _extensions(settings: Settings) -> Iterator[str]:
+    for name in ("loss", "next_value"):
+        if ":" in getattr(settings, name) and settings.head != "scalar":
+            yield f"Your own {name} works on single values, so it needs --head scalar."
+    if settings.optimizer_args and ":" not in settings.optimizer:
+        yield "optimizer_args go to your own optimiser. Name one, such as torch.optim:AdamW."
+    if "lr" in settings.optimizer_args:
+        yield "The learning rate is the lr setting. Take it out of optimizer_args."
+
+
+def _two_players(settings: Settings) -> Iterator[str]:
+    if settings.members > 1:
+        yield (
+            "With two players, the lower of two values is the opponent's higher one, so clipped "
+            "would overestimate. Use --next-value double."
+        )
+    if settings.recurrent or settings.frame_stack > 1 or settings.feedback:
+        yield (
+            "With two players, memory, frame_stack and feedback would show each player the "
+            "other's view. Leave them out, and put the history in the observation."
+        )
+    if settings.value_min is not None and settings.value_min != -(settings.value_max or 0):
+        yield "One player's gain is the other's loss. Set value_min to minus value_max."
+
+
 def _network(settings: Settings) -> Iterator[str]:
     if (settings.atoms == 1) != (settings.head == "scalar"):
         wanted = "1" if settings.head == "scalar" else "2 or more"
@@ -69,7 +94,9 @@ def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
 
 
 def check(settings: Settings, spec: Spec) -> None:
-    groups = _learning(settings), _network(settings), _windows(settings)
+    groups = [_learning(settings), _extensions(settings), _network(settings), _windows(settings)]
+    if spec.players == 2:
+        groups.append(_two_players(settings))
     for group in (*groups, _environment(settings, spec)):
         for problem in group:
             raise UsageError(problem)

@@ -1,5 +1,6 @@
 """Settings as TOML: the files that users write, and each run's config.toml."""
 
+import re
 import tomllib
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,7 @@ import tomli_w
 
 from qcade.config.settings import Settings
 from qcade.config.values import read_settings
-from qcade.errors import UsageError
+from qcade.errors import UsageError, printable
 
 # The version of everything in a run's folder.
 FORMAT = 1
@@ -25,21 +26,47 @@ def check_format(version: Any, path: Path) -> None:
         )
 
 
+# Each is tried on the line that failed. A hint is given only where its pattern shows the cause.
+_TOML_HINTS = (
+    (r"[\u2018\u2019\u201c\u201d]", 'Replace the curly quotes with straight ones: ".'),
+    (r"^\s*(---|-\s|[\w.-]+\s*:)", "This looks like YAML. TOML writes name = value."),
+    (r'"[^"]*\\[^"]*"', "Put a path with backslashes in single quotes: 'C:\\runs'."),
+    (r"[=\[,]\s*(True|False|TRUE|FALSE)\b", "Write true and false in lower case."),
+    (r"[=\[,]\s*(None|null)\b", "TOML has no empty value. Leave the line out."),
+    (r"[=\[,]\s*[+-]?(\.\d|\d+\.(?!\d))", "A dot needs a digit on each side, as in 0.001."),
+    (r"=\s*[+-]?\d+(,\d+)+\s*(#|$)", "Write a number without commas, or a list in brackets."),
+    (r"=\s*\(", "Write a list in square brackets: [64, 64]."),
+    (
+        r"=\s*\[?\s*(?!true\b|false\b)([a-zA-Z][\w./:+-]*|[\d.]+[kKmMbB])\s*([,\]#]|$)",
+        'Text needs quotes, as in steps = "500k".',
+    ),
+)
+
+
+def _syntax_error(path: Path, text: str, error: Exception) -> UsageError:
+    lines = text.rstrip().split("\n")
+    place = re.search(r"at line (\d+)", str(error))
+    line = lines[min(int(place[1]), len(lines)) - 1 if place else -1].strip()[:200]
+    hints = (hint for pattern, hint in _TOML_HINTS if re.search(pattern, line))
+    hint = "Correct that line." if "overwrite" in str(error) else next(hints, "Correct that line.")
+    return UsageError(f"{path} is not valid TOML: {error}. {hint}\n  {printable(line)}")
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MOST_FILE_BYTES + 1)
         if len(content) > MOST_FILE_BYTES:
             raise UsageError(f"{path} is over 1 MB, too large for settings. Check the path.")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Text needs quotes, as in steps = "500k".'
-        ) from None
+        raise _syntax_error(path, text, error) from None
 
 
 def read_file_settings(raw: dict[str, Any], path: Path) -> dict[str, Any]:

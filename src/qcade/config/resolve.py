@@ -12,8 +12,10 @@ from qcade.errors import UsageError, notes
 from qcade.spec import Family, Spec
 
 LARGEST_GRID = 24
+LEAST_TRIES = 8  # of each action in a warm-up, on average
+SLOWEST_ACTING_TARGET = 0.005
 
-# Giving the first turns the second off in the layers below.
+# Giving the first, other than as 0, turns the second off in the layers below.
 _DISPLACES: tuple[tuple[str, str, Any], ...] = (
     ("n_step", "td_lambda", 0.0),
     ("td_lambda", "n_step", 1),
@@ -26,7 +28,7 @@ _SMALL_ATOMS = {**_ATOMS, "categorical": 101, "quantile": 16}
 
 
 def overlay(below: Choices, above: Choices) -> Choices:
-    displaced = {other: off for name, other, off in _DISPLACES if name in above}
+    displaced = {other: off for name, other, off in _DISPLACES if above.get(name)}
     return merged({**below, **displaced}, above)
 
 
@@ -39,14 +41,14 @@ def over_file(file: Choices, flags: Choices) -> Choices:
     return overlay(file, flags)
 
 
-def environment_keywords(given: Choices, family: Family, device: str) -> Choices:
-    """`env_args` come first, because the rest is chosen from the environment that they build."""
-    algo, defaults = given.get("algo", "auto"), {}
+def environment_defaults(given: Choices, family: Family, device: str) -> Choices:
+    """The choices that come first, because the rest follow from the environment that they build."""
+    algo, keywords = given.get("algo", "auto"), {}
     if family == "atari" and algo != "auto":
-        defaults = PRESETS[algo].atari.get("env_args", {})
+        keywords = PRESETS[algo].atari.get("env_args", {})
     elif family == "atari" and device == "cpu" and given.get("torso", "small") == "small":
-        defaults = {"screen": recipes.ATARI_SCREEN_ON_CPU}
-    return merged(defaults, given.get("env_args", {}))
+        keywords = {"screen": recipes.ATARI_SCREEN_ON_CPU}
+    return {"env_args": keywords}
 
 
 def default_torso(spec: Spec) -> str:
@@ -84,7 +86,9 @@ def _auto_follows(recipe: Choices, given: Choices) -> Choices:
         "learning_starts": min(recipe["learning_starts"], steps // 4),
         "epsilon_steps": min(recipe["epsilon_steps"], steps // 2),
     }
-    return recipe if given.get("head", "scalar") == "scalar" else overlay(recipe, {"n_step": 3})
+    if given.get("head", "scalar") != "scalar":
+        recipe = overlay(recipe, {"n_step": 3})
+    return recipe | {"cut_n_step": (recipe | given).get("cut_traces", False)}
 
 
 def _named(algo: str, spec: Spec) -> Choices:
@@ -106,7 +110,7 @@ def _windows_follow(base: Settings, chosen: Settings, given: Choices, spec: Spec
         follow["steps_per_update"] = larger * base.steps_per_update
     elif not chosen.recurrent:
         follow = dict(burn_in=0, window_start="zero")
-        if not chosen.td_lambda and not chosen.on_policy:
+        if not (chosen.td_lambda or chosen.cuts_n_step or chosen.on_policy):
             follow |= dict(window=1, block_windows=0)
         elif base.window == 1:
             follow["window"] = 8
@@ -131,12 +135,22 @@ def _network_follows(base: Settings, chosen: Settings, given: Choices, spec: Spe
     return follow | {"head_layers": min(base.head_layers, max(0, layers - below))}
 
 
-def _exploration_follows(base: Settings, chosen: Settings, given: Choices) -> Choices:
+def _exploration_follows(base: Settings, chosen: Settings, given: Choices, spec: Spec) -> Choices:
     start, end = base.epsilon_start, base.epsilon_end
     if not start and not chosen.noisy:
         start, end = 1.0, 0.01  # something must explore
     end = min(end, given.get("epsilon_start", 1.0))
-    return {"epsilon_start": max(start, given.get("epsilon_end", 0.0)), "epsilon_end": end}
+    start = max(start, given.get("epsilon_end", 0.0))
+    # Scales are fitted to the warm-up, and an action that it misses may never be tried.
+    rate = start**3 if chosen.epsilon_ladder else start  # about a ladder's mean
+    too_few = start < 1 and rate * chosen.learning_starts < LEAST_TRIES * spec.actions.count
+    random_warm_up = too_few and not given.keys() & {"epsilon_start", "init_from"}
+    return {"epsilon_start": start, "epsilon_end": end, "random_warm_up": random_warm_up}
+
+
+def _target_follows(chosen: Settings) -> Choices:
+    """Only a target that follows closely is fit to act, to be evaluated and to be saved."""
+    return {} if chosen.target_tau >= SLOWEST_ACTING_TARGET else {"act_with": "online"}
 
 
 def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
@@ -145,7 +159,8 @@ def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
     return (
         _windows_follow(base, chosen, given, spec)
         | _network_follows(base, chosen, given, spec)
-        | _exploration_follows(base, chosen, given)
+        | _exploration_follows(base, chosen, given, spec)
+        | _target_follows(chosen)
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 MOST_STEPS = 10**12
+ENV_READING = 2  # how new runs read their environment
 
 Algo = Literal[
     "auto", "dqn", "double", "clipped", "drqn", "r2d2", "rainbow", "qrdqn", "iqn", "munchausen",
@@ -19,12 +20,15 @@ STOP_RULES = ("steps", "episodes", "minutes", "stop_at", "stop_on", "stop_window
 ADJUSTABLE = (
     *STOP_RULES, "device", "threads", "workers", "capture", "deterministic", "precision",
     "env_restarts", "env_timeout_seconds", "restore_steps", "checkpoint_every",
-    "checkpoint_replay", "snapshot_every",
+    "checkpoint_replay", "snapshot_every", "isolate_envs",
 )  # fmt: skip
+# Each takes a built-in name, file.py:name, module:name or, in Python, the object itself.
+EXTENSIONS = ("torso", "loss", "next_value", "exploration_rule", "optimizer", "auxiliary")
 
 
 def setting(default: Any, about: str, low: float = 0, high: float = MOST_STEPS, **more: Any) -> Any:
-    """`low` and `high` bound numbers; `positive` rules out 0; `section` starts a heading."""
+    """`low` and `high` bound numbers; `positive` rules out 0; `section` starts a heading;
+    `built_in` lists the names that a setting takes besides the user's own code."""
     metadata = {"about": about, "low": low, "high": high, **more}
     if default == {}:
         return field(default_factory=dict, metadata=metadata)
@@ -43,10 +47,18 @@ class Settings:
     flicker: float = setting(0.0, "the probability that an observation is blanked", 0, 1)
     hide: tuple[int, ...] = setting((), "entries of a vector observation to blank, from 0")
     log_info: tuple[str, ...] = setting((), "info keys to record at each episode's end")
+    wrappers: tuple[Any, ...] = setting((), "wrappers for the environment, innermost first, each "
+                                        "module:Name or file.py:Name")
+    observe: tuple[str, ...] = setting((), "the keys of a Dict observation that the network sees; "
+                                       "unset, all that hold numbers")
     env_timeout_seconds: float = setting(300.0, "a step that takes longer has hung; 0 waits")
     env_restarts: int = setting(0, "how many times a failed environment is rebuilt")
     restore_steps: int = setting(30_000, "the longest open episode that resume replays; 0 for a "
                                  "live game", 0, 10**7)
+    env_origin: dict[str, Any] = setting({}, "where the environment came from, which qcade records "
+                                         "to find it again")
+    env_reading: int = setting(1, "the version of the rules by which spaces, masks and Atari names "
+                               "are read; new runs get the latest", 1, ENV_READING)
 
     algo: Algo = setting("auto", "the preset", section="Run")
     seed: int = setting(0, "the source of all randomness", 0, 2**63 - 1)
@@ -67,9 +79,11 @@ class Settings:
     num_envs: int = setting(1, "environments stepped together", 1, 4096)
     workers: int | None = setting(None, "processes for the environments; 0 keeps them in this "
                                   "one; unset, slow ones move by themselves", 0, 1024)
+    isolate_envs: bool = setting(False, "give each environment a process of its own; turned on "
+                                 "when copies interfere")
     deterministic: bool = setting(False, "make CUDA repeat bit for bit, at some cost in speed")
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "of convolutional torsos; auto is bfloat16 where the processor has it")
+        "auto", "of convolutional torsos; auto is bfloat16 where the hardware has it")
     capture: bool = setting(True, "run acting and learning as CUDA graphs")
 
     torso: str = setting("mlp", "for images: nature, small, grid, impala or mlp; or file.py:Name",
@@ -101,16 +115,21 @@ class Settings:
     lr_end_fraction: float = setting(0.0, "the share of it that is then left", 0, 1)
     batch_size: int = setting(32, "transitions per update; with memory, windows", 1, 65_536)
     steps_per_update: float = setting(4.0, "below 1, several updates a step", 1e-3)
-    loss: Literal["huber", "squared"] = setting("huber", "for a scalar head")
-    optimizer: Literal["adam", "rmsprop", "radam"] = setting("adam", "rmsprop is centred")
+    loss: str = setting("huber", "for a scalar head", built_in=("huber", "squared"))
+    optimizer: str = setting("adam", "rmsprop is centred; your own is a torch.optim class",
+                             built_in=("adam", "rmsprop", "radam"))
+    optimizer_args: dict[str, Any] = setting({}, "keywords for your own optimiser")
     optimizer_epsilon: float = setting(1e-8, "added to its denominator", positive=True)
     clip_grad_norm: float = setting(0.0, "the largest norm of a gradient; 0 is off")
     clip_grad_value: float = setting(0.0, "the largest entry of a gradient; 0 is off")
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 1024)
     td_lambda: float = setting(0.0, "lambda returns in place of n-step ones; 0 is off", 0, 1)
     cut_traces: bool = setting(False, "end a lambda return at a clearly worse action")
-    next_value: Literal["max", "double", "clipped", "soft"] = setting(
-        "max", "how the next state is valued; soft is Munchausen")
+    cut_n_step: bool = setting(False, "end an n-step return there too")
+    next_value: str = setting("max", "how the next state is valued; soft is Munchausen",
+                              built_in=("max", "double", "clipped", "soft"))
+    auxiliary: str = setting("none", "a module that adds a loss on the features",
+                             built_in=("none",))
     soft_temperature: float = setting(0.03, "Munchausen's tau", positive=True)
     soft_bonus: float = setting(0.9, "Munchausen's alpha", 0, 1)
     value_rescaling: bool = setting(False, "learn R2D2's square root of the value")
@@ -153,10 +172,17 @@ class Settings:
     epsilon_hold: int = setting(1, "the longest that one random action is held; above 1, it "
                                 "explores in runs", 1, 10_000)
     epsilon_ladder: bool = setting(False, "raise epsilon to powers from 1 to 8 across environments")
+    random_warm_up: bool = setting(False, "act wholly at random until learning starts")
+    exploration_rule: str = setting("epsilon", "how training picks actions after the warm-up",
+                                    built_in=("epsilon",))
 
     eval_every: int = setting(0, "steps between evaluations; 0 leaves only the last",
                               section="Records")
     eval_episodes: int = setting(10, "episodes in each; 0 builds no environment for it", 0, 10**6)
+    eval_num_envs: int | None = setting(None, "environments that evaluation plays on; 1 when "
+                                        "episodes depend on those before", 1, 4096)
+    opponent: str = setting("random", "in a two-player game, whom evaluation plays: random, plan:N "
+                            "(a search with N playouts) or a run")
     eval_epsilon: float = setting(0.0, "the rate of random actions in evaluation", 0, 1)
     eval_max_steps: int | None = setting(None, "cuts an evaluation episode; unset, 10,000 where "
                                          "the environment declares no limit", 1)
@@ -174,6 +200,10 @@ class Settings:
     @property
     def recurrent(self) -> bool:
         return self.memory != "none"
+
+    @property
+    def cuts_n_step(self) -> bool:
+        return self.cut_n_step and self.n_step > 1
 
     @property
     def has_target(self) -> bool:

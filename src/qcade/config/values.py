@@ -11,7 +11,8 @@ from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin
 
-from qcade.config.settings import Settings
+from qcade import user_code
+from qcade.config.settings import EXTENSIONS, Settings
 from qcade.errors import UsageError, suggestion
 
 FIELDS = {field.name: field for field in fields(Settings)}
@@ -36,6 +37,11 @@ def value_type(name: str) -> Any:
 def number(name: str, value: Any, kind: type = int, low: float = 0, high: float = math.inf) -> Any:
     """An int or a float from 1e6, 1_000_000, 1,000,000, 1M or 500k."""
     text = str(value).strip().lower()
+    if kind is int and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", text):
+        raise UsageError(
+            f"{name} is {value}, whose dot may mark thousands or decimals. Write it without "
+            f"one, as {text.replace('.', '')}."
+        )
     if re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+", text):
         text = text.replace(",", "")
     factor = _SUFFIXES.get(text[-1:], 1)
@@ -122,13 +128,44 @@ def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]
     return result
 
 
+def _items(text: str, kind: type) -> list[str]:
+    """A list as one text. Only commas part names, which may hold spaces and brackets."""
+    if kind is not str:
+        return re.findall(r"[^\s,()\[\]]+", text)
+    text = text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1]
+    items = re.findall(r"(?:[^,\[(]|[\[(][^\])]*[\])]?)+", text)
+    return [item.strip().strip("'\"") for item in items if item.strip()]
+
+
+def _extension(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        is_instance = hasattr(value, "state_dict") and not isinstance(value, type)
+        if not callable(value) or (is_instance and name in ("torso", "auxiliary")):
+            raise UsageError(
+                f"{name} takes a name, a class or a function, and not a "
+                f"{type(value).__name__}. Pass the class itself, since qcade builds its own copies."
+            )
+        return user_code.register(value)
+    text = os.fspath(value).strip()
+    if ":" in text:
+        return text
+    if text.lower().endswith(".py"):
+        raise UsageError(f"Name the class or function in the file too: {text}:Name")
+    built_in = FIELDS[name].metadata.get("built_in")
+    return choice(name, text, (*built_in, "file.py:name")) if built_in else text.lower()
+
+
 def _read(name: str, kind: Any, value: Any) -> Any:
     limits = FIELDS[name].metadata
+    if name in EXTENSIONS:
+        return _extension(name, value)
     if get_origin(kind) is Literal:
         return choice(name, value, get_args(kind))
     if get_origin(kind) is tuple:
         if isinstance(value, str):
-            value = re.findall(r"[^\s,()\[\]]+", value)
+            value = _items(value, get_args(kind)[0])
         items = [value] if isinstance(value, numbers.Number) else _data(name, value)
         if not isinstance(items, list) or len(items) > MOST_ITEMS:
             raise UsageError(f"{name} must be a list of at most {MOST_ITEMS} items.")
@@ -162,3 +199,10 @@ def read_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(value, NoneType):
             given[name] = _read(name, value_type(name), value)
     return given
+
+
+def torso_name(torso: Any) -> str:
+    """The name of a torso that the user gave, which from then on they trust."""
+    name = user_code.absolute(_extension("torso", torso))
+    user_code.remember(name)
+    return name

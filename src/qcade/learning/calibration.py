@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from qcade.config.settings import Settings
-from qcade.learning.returns import lambda_returns, learner_rewards
+from qcade.learning.returns import discounts_between, lambda_returns
+from qcade.nets.heads import rescale
 from qcade.nets.network import QNetwork
-from qcade.nets.values import rescale
 from qcade.replay.ring import Ring
+from qcade.rewards import shaped_rewards
 
 MOST_SAMPLES = 5_000
 MOST_SAMPLED_VALUES = 2**25
@@ -26,12 +27,12 @@ def _rewards_and_returns(ring: Ring, settings: Settings) -> tuple[Tensor, Tensor
     first = max(ring.oldest, ring.count - MOST_RETURN_ROWS)
     rows = torch.arange(first, ring.count, device=ring.device).unsqueeze(1)
     envs = torch.arange(ring.envs, device=ring.device)
-    names = ["reward", "life_lost", "last", "terminal"]
+    names = ["reward", "life_lost", "last", "terminal", *{"player"} & ring.columns.keys()]
     flags = ring.read(names, rows.expand(-1, ring.envs), envs)
     flags = {name: column.cpu() for name, column in flags.items()}
-    rewards, terminal = learner_rewards(flags, settings)
+    rewards, terminal = shaped_rewards(flags, settings, torch)
     rewards = rewards[1:].double()
-    discounts = settings.gamma * ~(terminal | flags["last"])[1:]
+    discounts = discounts_between(settings.gamma, terminal | flags["last"], flags.get("player"))
     returns = lambda_returns(rewards, discounts, rewards * 0, torch.ones_like(rewards))
     real = ~flags["last"][:-1]
     return rewards[real], returns[real]

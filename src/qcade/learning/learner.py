@@ -10,18 +10,20 @@ from qcade.config.settings import Settings
 from qcade.learning import dealing, losses
 from qcade.learning.calibration import calibrate
 from qcade.learning.capture import Captured, on_device
+from qcade.learning.extension import Auxiliary
 from qcade.learning.next_values import at_action
-from qcade.learning.optimizer import Optimizer, flatten
+from qcade.learning.optimizer import Optimizer, differentiate, flatten
 from qcade.learning.targets import Targets
-from qcade.nets.chunks import helped_by
-from qcade.nets.heads import midpoints
+from qcade.nets.fast_paths import SLOPES
 from qcade.nets.layers import SpectralConv
-from qcade.nets.network import Member, QNetwork, Tensors
+from qcade.nets.network import QNetwork, Tensors
+from qcade.nets.torsos import sharing_chunks
 from qcade.replay.ring import Ring
 from qcade.replay.sampling import build_sampler
 from qcade.state import State, derived_seed
 
 FLUSH_UPDATES = 128
+_USERS_RULES = ("loss", "next_value", "optimizer", "auxiliary")
 
 
 def progress(step: int, over: int) -> float:
@@ -53,19 +55,37 @@ class Learner:
         ]  # fmt: skip
         self.sampler = build_sampler(ring, settings)
         self.targets = Targets(online, self.target, ring, settings)
+        self.head = self.targets.head
         self.generator = torch.Generator().manual_seed(derived_seed(settings.seed, "learning"))
         self.updates = 0
         self.block: Tensors = {}
         self.used = settings.block_updates
         device = online.device
-        self.by_hand = device.type == "cpu" and not settings.freeze
-        self.midpoints = midpoints(settings.atoms, device)
+        self.auxiliaries = [
+            Auxiliary(
+                settings.auxiliary,
+                member.width,
+                online.spec.actions.count,
+                derived_seed(settings.seed, "auxiliary", index),
+                device,
+            )
+            for index, member in enumerate(online.each)
+            if settings.auxiliary != "none"
+        ]
+        self.auxiliary_optimizers = [
+            Optimizer(each.module, settings)
+            for each in self.auxiliaries
+            if any(parameter.requires_grad for parameter in each.module.parameters())
+        ]
+        self.all_optimizers = self.optimizers + self.auxiliary_optimizers
+        one_loss = device.type == "cpu" and not (settings.freeze or self.auxiliaries)
+        self.slope = SLOPES.get(settings.loss) if one_loss else None
         names = [f"{name}{member}" for member in range(settings.members) for name in ("loss", "q")]
-        self.sums = {
-            name: torch.zeros((), device=device) for name in (*names, "target_0_lower", "edge_mass")
-        }
+        names += ["target_0_lower", "edge_mass", *(["auxiliary_loss"] if self.auxiliaries else [])]
+        self.sums = {name: torch.zeros((), device=device) for name in names}
         self.summed = {"fits": 0, "blocks": 0}
         capture = settings.capture and ring.device.type == "cuda"
+        capture &= not any(":" in getattr(settings, name) for name in _USERS_RULES)
         changed = [*self._tensors().values(), *self.target_weights]
         changed += [optimizer.all_weights for optimizer in self.optimizers]
         self.refill = Captured(self._refill, ring.device, changed, capture)
@@ -91,25 +111,19 @@ class Learner:
         self.online.resample_noise(self.generator)
         if self.used == settings.block_updates:
             self.target.resample_noise(self.generator)
-            with helped_by(self.threads):
+            with sharing_chunks(self.threads):
                 self.block, self.used = self.refill(self._block_inputs(step)), 0
             self.summed["blocks"] += 1
         batch = {name: column[:, self.used] for name, column in self.block.items()}
         batch["lr"] = torch.tensor(self.learning_rate(step))
-        self.fit(
-            batch
-            | self._fractions(settings.window if settings.recurrent else 1, settings.batch_size)
-        )
+        rows = settings.window if settings.recurrent else 1
+        self.fit(batch | self.head.draw_fractions(self.generator, rows, settings.batch_size))
         self.used += 1
         self.updates += 1
         self.summed["fits"] += 1
-        for optimizer in self.optimizers if self.updates % FLUSH_UPDATES == 0 else ():
-            optimizer.flush_tiny_moments()
-
-    def _fractions(self, *shape: int) -> Tensors:
-        if self.settings.head != "implicit":
-            return {}
-        return {"fractions": torch.rand(*shape, self.settings.atoms, generator=self.generator)}
+        if self.updates % FLUSH_UPDATES == 0:
+            for optimizer in self.all_optimizers:
+                optimizer.flush_tiny_moments()
 
     def _block_inputs(self, step: int) -> Tensors:
         settings, windows = self.settings, self.settings.windows_per_block
@@ -121,7 +135,7 @@ class Learner:
             "importance": torch.tensor(
                 start + (1 - start) * progress(step, settings.importance_steps)
             ),
-            **self._fractions(1, windows),
+            **self.head.draw_fractions(self.generator, 1, windows),
         }
 
     def _refill(self, inputs: Tensors) -> Tensors:
@@ -140,63 +154,74 @@ class Learner:
             slots = None
         return dealing.deal(block, slots, inputs["deal"], self.settings)
 
-    def _predict(self, member: Member, index: int, batch: Tensors) -> Tensor:
-        """The atoms of the actions taken, [T, B, atoms]."""
-        state = batch["state"][0, :, index] if "state" in batch else None
-        inputs, burn_in = batch, self.settings.burn_in
-        if burn_in:
-            names = self.ring.observations + self.online.input_names()
-            with torch.no_grad():
-                _, state = member({name: batch[name][:burn_in] for name in names}, state)
-            inputs = {name: batch[name][burn_in:] for name in names}
-        return at_action(member(inputs, state, batch.get("fractions"))[0], batch["action"])
-
-    def _losses(self, predicted: Tensor, target: Tensor, fractions: Tensor | None) -> Tensor:
-        if self.settings.head == "scalar":
-            return losses.scalar_loss(predicted, target, self.settings.loss)
-        if self.settings.head == "categorical":
-            return losses.categorical_loss(predicted, target)
-        fractions = self.midpoints if fractions is None else fractions
-        return losses.quantile_loss(predicted, target, fractions)
+    def _burned_in(self, index: int, batch: Tensors) -> tuple[Tensors, Tensor | None]:
+        """The trained rows' inputs, and the memory that enters the first of them."""
+        state, burn_in = (
+            batch["state"][0, :, index] if "state" in batch else None,
+            self.settings.burn_in,
+        )
+        if not burn_in:
+            return batch, state
+        names = self.ring.observations + self.online.input_names()
+        _, state = self.online.each[index]({name: batch[name][:burn_in] for name in names}, state)
+        return {name: batch[name][burn_in:] for name in names}, state
 
     def _differentiate(self, index: int, batch: Tensors, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Fills a member's gradient. Returns its predictions and their unreduced losses."""
-        member, optimizer = self.online.each[index], self.optimizers[index]
-        target = batch[f"target{index}"]
-        if member.plain and self.by_hand:
-            q, visits = member.plain.forward(batch)
+        """Fills a member's gradient. Returns the atoms of the actions taken, and their losses."""
+        member, optimizers = self.online.each[index], [self.optimizers[index]]
+        target, fractions = batch[f"target{index}"], batch.get("fractions")
+        if member.by_hand and self.slope:
+            q, activations = member.by_hand.forward(batch)
             actions = batch["action"].reshape(-1, 1)
             predicted = q.gather(1, actions).view_as(target)
-            slopes = losses.scalar_slope(predicted - target, self.settings.loss).view(-1, 1)
-            member.plain.backward(
-                visits, actions, slopes * weights.view(-1, 1), optimizer.gradients
-            )
-            return predicted, self._losses(predicted, target, None)
+            slopes = self.slope(predicted - target).view(-1, 1) * weights.view(-1, 1)
+            member.by_hand.backward(activations, actions, slopes, optimizers[0].gradients)
+            return predicted, self.head.loss(predicted, target, None)
+        inputs, state = self._burned_in(index, batch)
         with torch.enable_grad():
-            predicted = self._predict(member, index, batch)
-            each = self._losses(predicted, target, batch.get("fractions"))
-            optimizer.differentiate((each * weights).sum())
+            features = member.features(inputs, state)[0]
+            predicted = at_action(member.outputs(features, fractions), batch["action"])
+            each = self.head.loss(predicted, target, fractions)
+            loss = (each * weights).sum()
+            if self.auxiliaries:
+                loss = loss + self._auxiliary_loss(index, batch, features)
+                optimizers += self.auxiliary_optimizers[index : index + 1]
+            differentiate(loss, optimizers)
         return predicted.detach(), each.detach()
+
+    def _auxiliary_loss(self, index: int, batch: Tensors, features: Tensor) -> Tensor:
+        columns = {
+            "features": features,
+            "next_features": batch[f"next_features{index}"],
+            "action": batch["action"],
+            "reward": batch["paid"],
+            "terminated": batch["terminated"],
+            "valid": batch["weight"] > 0,
+        }
+        flat = {name: x.flatten(0, 1).clone() for name, x in columns.items()}
+        loss = self.auxiliaries[index](flat, self.updates)
+        self.sums["auxiliary_loss"] += loss.detach() / self.settings.members
+        return loss
 
     @torch.no_grad()
     def _fit(self, batch: Tensors) -> Tensors:
-        settings, valid = self.settings, batch["weight"] > 0
+        valid = batch["weight"] > 0
         shares = valid / valid.sum().clamp(min=1)
         weights = batch["weight"] * shares
-        for index, optimizer in enumerate(self.optimizers):
+        for index in range(self.settings.members):
             predicted, each = self._differentiate(index, batch, weights)
-            optimizer.step(batch["lr"])
             self.sums[f"loss{index}"] += (each * weights).sum()
             self.sums[f"q{index}"] += (self.online.atoms(predicted).mean() * shares).sum()
             if index == 0 and "slot" in batch:
-                scalar = settings.head == "scalar"
-                errors = ((predicted - batch["target0"]).squeeze(-1) if scalar else each).abs()
+                errors = self.head.priority_error(predicted, batch["target0"], each)
                 self.sampler.update(batch["slot"][0], losses.window_errors(errors, valid))
+        for optimizer in self.all_optimizers:
+            optimizer.step(batch["lr"])
         for layer in self.spectral:
             layer.refine()
-        if settings.target_tau:
+        if self.settings.target_tau:
             for target, optimizer in zip(self.target_weights, self.optimizers, strict=True):
-                target.lerp_(optimizer.all_weights, settings.target_tau)
+                target.lerp_(optimizer.all_weights, self.settings.target_tau)
         return {}
 
     def recent(self) -> dict[str, float]:
@@ -208,6 +233,8 @@ class Learner:
         each = {f"loss_{member}": means[f"loss{member}"] for member in range(self.settings.members)}
         recent = {"loss": sum(each.values()) / len(each)}
         recent["q_mean"] = means["q0"] / float(self.online.reward_scale)
+        if self.auxiliaries:
+            recent["auxiliary_loss"] = means["auxiliary_loss"]
         if self.settings.members > 1:
             recent |= each
             if blocks:
@@ -225,7 +252,7 @@ class Learner:
     def _tensors(self) -> Tensors:
         owners = {"sums": self.sums, "sampler": self.sampler.tensors()}
         owners |= {
-            f"optimizer{i}": optimizer.tensors() for i, optimizer in enumerate(self.optimizers)
+            f"optimizer{i}": optimizer.tensors() for i, optimizer in enumerate(self.all_optimizers)
         }
         return {
             f"{owner}.{name}": x for owner, named in owners.items() for name, x in named.items()
@@ -235,6 +262,8 @@ class Learner:
         networks = self.online.state_dict(prefix="online.") | self.target.state_dict(
             prefix="target."
         )
+        for index, each in enumerate(self.auxiliaries):
+            networks |= each.module.state_dict(prefix=f"auxiliary{index}.")
         return networks | self._tensors()
 
     def state_dict(self) -> State:
@@ -243,6 +272,7 @@ class Learner:
             "tensors": {name: x.cpu().numpy().copy() for name, x in self._everything().items()},
             "block": {name: x.cpu().numpy().copy() for name, x in half_used.items()},
             "generator": self.generator.get_state().numpy(),
+            "own_optimizers": [x.own.state_dict() for x in self.all_optimizers if x.own],
             "used": self.used,
             "updates": self.updates,
             "summed": dict(self.summed),
@@ -251,6 +281,9 @@ class Learner:
     def load_state_dict(self, state: State) -> None:
         for name, tensor in self._everything().items():
             tensor.copy_(torch.from_numpy(state["tensors"][name]).view_as(tensor))
+        for index, optimizer in enumerate(self.all_optimizers):
+            if optimizer.own:
+                optimizer.own.load_state_dict(state["own_optimizers"][index])
         block = {name: torch.from_numpy(array) for name, array in state["block"].items()}
         self.block = on_device(block, self.online.device)
         self.generator.set_state(torch.from_numpy(state["generator"]))

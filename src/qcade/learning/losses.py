@@ -1,20 +1,18 @@
 """Unreduced losses between a prediction and a target, both [..., atoms]."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from qcade.nets.values import Atoms
+from qcade.nets.heads import Atoms
 
-
-def scalar_loss(predicted: Tensor, target: Tensor, kind: str) -> Tensor:
-    measure = functional.huber_loss if kind == "huber" else functional.mse_loss
-    return measure(predicted, target, reduction="none").squeeze(-1)
-
-
-def scalar_slope(errors: Tensor, kind: str) -> Tensor:
-    """The derivative of `scalar_loss`, from prediction minus target."""
-    return errors.clamp(-1, 1) if kind == "huber" else 2 * errors
+SCALAR: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "huber": partial(functional.huber_loss, reduction="none"),
+    "squared": partial(functional.mse_loss, reduction="none"),
+}
 
 
 def project(target: Atoms, support: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from qcade.nets.values import Atoms, forbid
+from qcade.nets.heads import Atoms, forbid
 
 
 def at_action(per_action: Tensor, actions: Tensor) -> Tensor:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from qcade.config.settings import Settings
+from qcade.learning.extension import TorchOptimizer
+from qcade.nets import fast_paths
 
 BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.95
@@ -43,15 +45,14 @@ class Optimizer:
         self.gradients: dict[Tensor, Tensor] = dict(zip(self.parameters, views, strict=True))
         self.first, self.second = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.steps = self.weights.new_zeros(())
+        self.own: TorchOptimizer | None = None
+        if ":" in settings.optimizer:
+            self.own = TorchOptimizer(
+                settings.optimizer, self.parameters, settings.lr, settings.optimizer_args
+            )
 
     def tensors(self) -> dict[str, Tensor]:
         return {"first": self.first, "second": self.second, "steps": self.steps}
-
-    def differentiate(self, loss: Tensor) -> None:
-        found = torch.autograd.grad(
-            loss, self.parameters, allow_unused=True, materialize_grads=True
-        )
-        torch._foreach_copy_(list(self.gradients.values()), found)
 
     def step(self, lr: Tensor) -> None:
         """Follows whatever `gradients` holds."""
@@ -61,16 +62,29 @@ class Optimizer:
         if settings.clip_grad_norm:
             norm = gradient.dot(gradient).sqrt_()
             gradient.div_(norm.div_(settings.clip_grad_norm).clamp_(min=1))
-        getattr(self, f"_{settings.optimizer}")(lr)
+        if self.own:
+            for parameter, view in self.gradients.items():
+                parameter.grad = view
+            self.own.step(float(lr))
+        else:
+            {"adam": self._adam, "rmsprop": self._rmsprop, "radam": self._radam}[
+                settings.optimizer
+            ](lr)
 
     def flush_tiny_moments(self) -> None:
-        """A dead unit's moments decay into denormal numbers, which processors handle slowly."""
+        """A dead unit's moments decay into denormal numbers, which CPUs handle slowly."""
         for moment in (self.first, self.second):
             moment.masked_fill_(moment.abs() < 1e-30, 0)
 
     def _adam(self, lr: Tensor) -> None:
+        if fast_paths.fused_adam is None:
+            self._average(*BETAS)
+            first_share, second_share = self._warmed_shares()
+            spread = (self.second / second_share).sqrt_().add_(self.settings.optimizer_epsilon)
+            self.weights.addcmul_(self.first / spread, lr / first_share, value=-1)
+            return
         self.steps += 1
-        torch._fused_adam_(
+        fast_paths.fused_adam(
             [self.weights], [self.gradient], [self.first], [self.second], [], [self.steps],
             amsgrad=False, beta1=BETAS[0], beta2=BETAS[1], lr=lr, weight_decay=0.0,
             eps=self.settings.optimizer_epsilon, maximize=False,
@@ -83,6 +97,10 @@ class Optimizer:
             self.gradient, self.gradient, value=1 - second_decay
         )
 
+    def _warmed_shares(self) -> list[Tensor]:
+        """How much of each moving average comes from gradients, and not from its first zeros."""
+        return [-(self.steps * math.log(beta)).expm1() for beta in BETAS]
+
     def _rmsprop(self, lr: Tensor) -> None:
         """The Nature paper's: centred, with epsilon under the root."""
         self._average(RMSPROP_DECAY, RMSPROP_DECAY)
@@ -93,7 +111,7 @@ class Optimizer:
     def _radam(self, lr: Tensor) -> None:
         """Liu et al. 2020: plain momentum until the variance estimate can be trusted."""
         self._average(*BETAS)
-        first_share, second_share = (-(self.steps * math.log(beta)).expm1() for beta in BETAS)
+        first_share, second_share = self._warmed_shares()
         most = 2 / (1 - BETAS[1]) - 1
         length = most - 2 * self.steps * (1 - second_share) / second_share
         trust = ((length - 4) * (length - 2) * most / ((most - 4) * (most - 2) * length)).sqrt()
@@ -102,3 +120,11 @@ class Optimizer:
         )
         change = torch.where(length > 5, adaptive, 1.0).mul_(self.first)
         self.weights.addcmul_(change, lr / first_share, value=-1)
+
+
+def differentiate(loss: Tensor, optimizers: list[Optimizer]) -> None:
+    """Fills the optimisers' gradients."""
+    views = {x: view for optimizer in optimizers for x, view in optimizer.gradients.items()}
+    found = torch.autograd.grad(loss, list(views), allow_unused=True, materialize_grads=True)
+    for view, gradient in zip(views.values(), found, strict=True):
+        view.copy_(gradient)

@@ -1,24 +1,26 @@
-"""Rewards and returns. Index t is the transition that leaves row t; time is the first axis."""
+"""Discounts and returns. Index t is the transition that leaves row t; time is the first axis."""
 
 import torch
 from torch import Tensor
 
-from qcade.config.settings import Settings
+
+def discounts_between(gamma: Tensor | float, terminal: Tensor, players: Tensor | None) -> Tensor:
+    """From [T + 1, B], each transition's discount. It is negative where the turn passes, since
+    the next row's value is then the opponent's."""
+    discounts = torch.where(terminal[1:], 0.0, gamma)
+    if players is None:
+        return discounts
+    return torch.where(players[1:] == players[:-1], discounts, -discounts)
 
 
-def learner_rewards(rows: dict[str, Tensor], settings: Settings) -> tuple[Tensor, Tensor]:
-    """The unscaled reward for arriving at each row, and whether the return ends there."""
-    rewards, terminal = rows["reward"], rows["terminal"]
-    if settings.reward_clip:
-        rewards = rewards.clamp(-settings.reward_clip, settings.reward_clip)
-    if settings.life_penalty:
-        rewards = torch.where(rows["life_lost"], -settings.life_penalty, rewards)
-    if settings.life_terminal:
-        terminal = terminal | rows["life_lost"].any(-1)
-    if settings.game_weights:
-        games = zip(rewards.unbind(-1), settings.game_weights, strict=True)
-        rewards = torch.stack([reward * weight for reward, weight in games], -1)
-    return rewards.sum(-1), terminal
+def follows_greedy(q: Tensor, actions: Tensor, counted: Tensor) -> Tensor:
+    """Watkins 1989: what follows another action says nothing of the greedy policy.
+
+    A near tie is let through, or the churn among equals would cut almost every trace.
+    """
+    taken = q.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+    shortfall = torch.where(counted, q.amax(-1) - taken, 0)
+    return shortfall <= shortfall.mean()
 
 
 def n_step_returns(
@@ -26,7 +28,7 @@ def n_step_returns(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """From [T + n - 1, B]: each row's reward sum, its discount, and how far ahead it bootstraps.
 
-    `ends` marks a transition that arrives at an episode's last row.
+    `ends` marks a transition after which the sum must stop, as at an episode's last row.
     """
     if n == 1:
         return rewards, discounts, torch.ones_like(ends, dtype=torch.long)

@@ -1,6 +1,7 @@
 """Values a block of windows once, for all the updates that it will feed."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,12 +9,14 @@ from torch import Tensor
 from qcade.config.settings import Settings
 from qcade.learning import next_values
 from qcade.learning.capture import on_device
-from qcade.learning.losses import project
-from qcade.learning.returns import lambda_returns, learner_rewards, n_step_returns
+from qcade.learning.extension import NextValue
+from qcade.learning.heads import build_head
+from qcade.learning.returns import discounts_between, follows_greedy, lambda_returns, n_step_returns
+from qcade.nets.heads import Atoms, forbid
 from qcade.nets.network import QNetwork, Tensors
-from qcade.nets.values import Atoms, forbid, rescale
 from qcade.replay.ring import Ring
 from qcade.replay.sampling import Windows
+from qcade.rewards import shaped_rewards
 
 
 @dataclass
@@ -25,15 +28,31 @@ class Block:
     measures: Tensors
 
 
+class _Rated(NamedTuple):
+    """What the target network makes of a block's rows."""
+
+    values: list[Atoms]  # each member's value of each row
+    q: Tensor  # the first member's
+    features: list[Tensor]  # each member's, kept only for an auxiliary loss
+    measures: Tensors
+
+
 class Targets:
     def __init__(self, online: QNetwork, target: QNetwork, ring: Ring, settings: Settings) -> None:
         self.online, self.target, self.ring, self.settings = online, target, ring, settings
+        self.head = build_head(online)
+        self.keeps_features = settings.auxiliary != "none"
+        self.own_rule = NextValue(settings.next_value) if ":" in settings.next_value else None
         self.every_row = settings.recurrent or settings.td_lambda > 0 or settings.window > 1
+        self.every_row |= settings.cuts_n_step or self.keeps_features
         # Otherwise a window needs only its first row and the one that it bootstraps from.
         self.sparse = settings.n_step > 1 and not self.every_row
         self.flags = ["prev_action", "reward", "last", "terminal"]
-        self.flags += ["life_lost"] * bool(settings.life_terminal or settings.life_penalty)
-        self.extras = online.input_names() + ["mask"] * online.spec.masked
+        if settings.life_terminal or settings.life_penalty:
+            self.flags.append("life_lost")
+        if online.spec.players == 2:
+            self.flags.append("player")
+        self.extras = online.input_names() + (["mask"] if online.spec.masked else [])
 
     @torch.no_grad()
     def __call__(self, windows: Windows, fractions: Tensor | None) -> Block:
@@ -42,15 +61,12 @@ class Targets:
         offsets = torch.arange(settings.window_rows, device=ring.device).unsqueeze(1)
         rows = windows.starts + offsets
         flags = on_device(ring.read(self.flags, rows[burn_in:], windows.envs), device)
-        rewards, terminal = learner_rewards(flags, settings)
-        actions, ends = flags["prev_action"][1 : length + 1].long(), flags["last"][1:]
-        rewards, discounts, ahead = n_step_returns(
-            rewards[1:] * self.online.reward_scale,
-            settings.gamma * ~terminal[1:],
-            ends,
-            settings.n_step,
-        )
+        paid, terminal = shaped_rewards(flags, settings, torch)
+        rewards = paid[1:] * self.online.reward_scale
+        discounts = discounts_between(settings.gamma, terminal, flags.get("player"))
+        actions, ends = flags["prev_action"][1:].long(), flags["last"][1:]
         if self.sparse:
+            ahead = n_step_returns(rewards, discounts, ends, settings.n_step)[2]
             rows = torch.cat([rows[:1], rows[:1] + ahead.to(ring.device)])
         inputs = ring.stacks(rows, windows.envs, settings.frame_stack)
         inputs = on_device(inputs | ring.read(self.extras, rows, windows.envs), device)
@@ -61,78 +77,100 @@ class Targets:
         first_row = self.every_row or settings.next_value == "soft"
         valued = inputs if first_row else {name: x[1:] for name, x in inputs.items()}
         mask = mask if first_row or mask is None else mask[1:]
-        values, q, measures = self._state_values(valued, state, mask, fractions)
+        rated = self._rate(valued, state, mask, fractions)
+        returns = self._returns(rated, rewards, discounts, ends, actions, mask)
+
+        errors, actions = None, actions[:length]
+        if self.every_row and not settings.recurrent:
+            taken = rated.q[:length].gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+            errors = (returns[0].mean() - taken).abs()
+        weights = self._weights(flags["last"][:length], windows)
+        trained = {"action": actions, "weight": weights}
+        trained |= {f"target{i}": self.head.target(each) for i, each in enumerate(returns)}
+        if self.keeps_features:
+            following = slice(1, length + 1)
+            trained |= {"paid": paid[following], "terminated": terminal[following]}
+            trained |= {f"next_features{i}": x[following] for i, x in enumerate(rated.features)}
+        measures = rated.measures | self.head.measures(trained["target0"], weights)
+        inputs = {name: x[: burn_in + length] for name, x in inputs.items()}
+        return Block(inputs, trained, state, errors, measures)
+
+    def _atoms(
+        self, network: QNetwork, inputs: Tensors, state: Tensor | None, fractions: Tensor | None
+    ) -> tuple[list[Atoms], list[Tensor]]:
+        """Each member's atoms after the burn-in, and its features if they are kept."""
+        atoms, features, trained = [], [], slice(self.settings.burn_in, None)
+        for index, member in enumerate(network.each):
+            memory = None if state is None else state[:, index]
+            if self.keeps_features:
+                below = member.features(inputs, memory)[0]
+                output = member.outputs(below, fractions)
+                features.append(below[trained])
+            else:
+                output = member(inputs, memory, fractions)[0]
+            atoms.append(network.atoms(output[trained]))
+        return atoms, features
+
+    def _rate(
+        self, inputs: Tensors, state: Tensor | None, mask: Tensor | None, fractions: Tensor | None
+    ) -> _Rated:
+        rule, measures = self.settings.next_value, {}
+        if fractions is not None:
+            fractions = fractions.expand(len(next(iter(inputs.values()))), -1, -1)
+        targets, features = self._atoms(self.target, inputs, state, fractions)
+        q = targets[0].mean()
+        if rule == "max":
+            return _Rated([next_values.greedy(targets[0], q, mask)], q, features, {})
+        if rule == "soft":
+            value = next_values.soft(targets[0], mask, self.settings.soft_temperature)
+            return _Rated([value], q, features, {})
+        online_q = [each.mean() for each in self._atoms(self.online, inputs, state, fractions)[0]]
+        if self.own_rule:
+            scale = self.online.reward_scale  # the user's rule works in reward units
+            values = [Atoms(self.own_rule(q / scale, online_q[0] / scale, mask)[..., None] * scale)]
+        elif rule == "double":
+            values = [next_values.greedy(targets[0], online_q[0], mask)]
+        else:
+            pairs = [
+                [next_values.greedy(x, chooser, mask) for x in targets] for chooser in online_q
+            ]
+            lower = [next_values.lower(*pair) for pair in pairs]
+            values = [value for value, _ in lower]
+            measures["target_0_lower"] = torch.stack([first for _, first in lower]).float().mean()
+        return _Rated(values, q, features, measures)
+
+    def _returns(
+        self,
+        rated: _Rated,
+        rewards: Tensor,
+        discounts: Tensor,
+        ends: Tensor,
+        actions: Tensor,
+        mask: Tensor | None,
+    ) -> list[Atoms]:
+        """Each member's return for each trained row."""
+        settings, length = self.settings, self.settings.window
+        if settings.cut_traces if settings.td_lambda else settings.cuts_n_step:
+            greedy = follows_greedy(forbid(rated.q, mask)[1:-1], actions[1:], ~ends[:-1])
+            ends = torch.cat([ends[:-1] | ~greedy, ends[-1:]])
+        rewards, discounts, ahead = n_step_returns(rewards, discounts, ends, settings.n_step)
         if settings.next_value == "soft":
             own_mask = None if mask is None else mask[:length]
             bonus = next_values.munchausen_bonus(
-                q[:length], actions, own_mask, settings.soft_temperature
+                rated.q[:length], actions[:length], own_mask, settings.soft_temperature
             )
             rewards = rewards + settings.soft_bonus * bonus
-
         returns = []
-        for value in values:
+        for value in rated.values:
             if settings.td_lambda:
-                carry = self._carry(ends, q, actions, mask)
+                carry = torch.where(ends, 0.0, settings.td_lambda)
                 total = lambda_returns(rewards, discounts, value.mean()[1:], carry)
                 returns.append(Atoms(total.unsqueeze(-1)))
             else:
                 later = self._bootstrap_rows(value, ahead)
                 total = torch.addcmul(rewards.unsqueeze(-1), discounts.unsqueeze(-1), later.values)
                 returns.append(later._replace(values=total))
-
-        errors = None
-        if self.every_row and not settings.recurrent:
-            taken = q[:length].gather(-1, actions.unsqueeze(-1)).squeeze(-1)
-            errors = (returns[0].mean() - taken).abs()
-        weights = self._weights(flags["last"][:length], windows)
-        targets = [self._as_output(each) for each in returns]
-        if settings.head == "categorical":
-            at_edge = targets[0][..., 0] + targets[0][..., -1]
-            measures["edge_mass"] = (at_edge * weights).sum() / weights.sum().clamp(min=1e-6)
-        trained = {"action": actions, "weight": weights}
-        trained |= {f"target{member}": target for member, target in enumerate(targets)}
-        inputs = {name: x[: burn_in + length] for name, x in inputs.items()}
-        return Block(inputs, trained, state, errors, measures)
-
-    def _state_values(
-        self, inputs: Tensors, state: Tensor | None, mask: Tensor | None, fractions: Tensor | None
-    ) -> tuple[list[Atoms], Tensor, Tensors]:
-        """Each member's value of each row after the burn-in, and the first target's Q-values."""
-        settings = self.settings
-        if fractions is not None:
-            fractions = fractions.expand(len(next(iter(inputs.values()))), -1, -1)
-
-        def rate(network: QNetwork) -> list[Atoms]:
-            outputs = [
-                member(inputs, None if state is None else state[:, index], fractions)[0]
-                for index, member in enumerate(network.each)
-            ]
-            return [network.atoms(output[settings.burn_in :]) for output in outputs]
-
-        targets = rate(self.target)
-        q = targets[0].mean()
-        if settings.next_value == "soft":
-            return [next_values.soft(targets[0], mask, settings.soft_temperature)], q, {}
-        if settings.next_value == "max":
-            return [next_values.greedy(targets[0], q, mask)], q, {}
-        chosen = [
-            [next_values.greedy(target, online.mean(), mask) for target in targets]
-            for online in rate(self.online)
-        ]
-        if settings.next_value == "double":
-            return chosen[0], q, {}
-        values, first_lower = zip(*(next_values.lower(*pair) for pair in chosen), strict=True)
-        return list(values), q, {"target_0_lower": torch.stack(first_lower).float().mean()}
-
-    def _carry(self, ends: Tensor, q: Tensor, actions: Tensor, mask: Tensor | None) -> Tensor:
-        carries = ~ends
-        if self.settings.cut_traces:
-            # Watkins 1989: what follows another action says nothing of the greedy policy.
-            # A near tie is let through, or the churn among equals would cut almost every trace.
-            taken = q[1:-1].gather(-1, actions[1:].unsqueeze(-1)).squeeze(-1)
-            shortfall = (forbid(q, mask)[1:-1].amax(-1) - taken) * carries[:-1]
-            carries[:-1] &= shortfall <= shortfall.mean()
-        return self.settings.td_lambda * carries
+        return returns
 
     def _bootstrap_rows(self, value: Atoms, ahead: Tensor) -> Atoms:
         def pick(x: Tensor) -> Tensor:
@@ -148,12 +186,3 @@ class Targets:
         """Nothing leaves an episode's last row, and after a whole episode comes only padding."""
         valid = last.cumsum(0) == 0 if self.settings.window_start == "episode" else ~last
         return valid.float() if windows.weights is None else valid * windows.weights.to(last.device)
-
-    def _as_output(self, returns: Atoms) -> Tensor:
-        if self.settings.value_rescaling:
-            returns = returns._replace(values=rescale(returns.values))
-        return (
-            returns.values
-            if returns.probabilities is None
-            else project(returns, self.online.support)
-        )

@@ -2,16 +2,18 @@
 
 import inspect
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from qcade import user_code
+from qcade.config import values
 from qcade.errors import UsageError, suggestion
+from qcade.nets.encoders import is_plain_host_tensor
 from qcade.nets.layers import SpectralConv
 
 LARGEST_SIDE = 128
+GIVEN, torso_name = user_code.OBJECTS, values.torso_name
 
 # Channels, kernel and stride of each convolution.
 _CONVOLUTIONS: dict[str, list[tuple[int, tuple[int, int], int]]] = {
@@ -20,22 +22,6 @@ _CONVOLUTIONS: dict[str, list[tuple[int, tuple[int, int], int]]] = {
     "grid": [(16, (3, 3), 1)],
 }
 BUILT_IN = (*_CONVOLUTIONS, "impala", "mlp")
-
-# Torsos given as Python objects in this process, by the name that stands for them.
-GIVEN: dict[str, Any] = {}
-
-
-def torso_name(torso: Any) -> str:
-    """The name of a torso that the user gave, which from then on they trust."""
-    if not isinstance(torso, str):
-        if isinstance(torso, nn.Module) or not callable(torso):
-            raise UsageError("torso takes a module's class or a factory, since each copy is new.")
-        name = user_code.name_of(torso)
-        GIVEN[name] = torso
-    else:
-        name = user_code.absolute(torso) if ":" in torso else torso.strip().lower()
-    user_code.remember(name)
-    return name
 
 
 class _FlattenPixels(nn.Module):
@@ -55,6 +41,27 @@ class _Residual(nn.Module):
         return x + change
 
 
+class WindowMaximum(nn.Module):
+    """Adaptive max pooling. PyTorch's own is missing from ONNX, has no deterministic gradient on
+    CUDA, and is wrong on mps for sides that the size does not divide."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, x: Tensor) -> Tensor:
+        if is_plain_host_tensor(x):
+            return nn.functional.adaptive_max_pool2d(x, self.size)
+        for axis in (2, 3):
+            side = int(x.shape[axis])
+            edges = [
+                (cell * side // self.size, -(-(cell + 1) * side // self.size))
+                for cell in range(self.size)
+            ]
+            x = torch.stack([x.narrow(axis, a, b - a).amax(axis) for a, b in edges], axis)
+        return x
+
+
 def _impala(channels: int) -> tuple[nn.Module, int]:
     """Espeholt et al. 2018, at width 2 and pooled to 6x6, as in Beyond the Rainbow."""
     layers: list[nn.Module] = []
@@ -62,7 +69,7 @@ def _impala(channels: int) -> tuple[nn.Module, int]:
         layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
         layers += [_Residual(width), _Residual(width)]
         channels = width
-    pool = nn.AdaptiveMaxPool2d(6)
+    pool = WindowMaximum(6)
     return nn.Sequential(*layers, nn.ReLU(), pool, _FlattenPixels()), channels * 36
 
 
@@ -100,12 +107,7 @@ class _Contiguous(nn.Module):
 
 
 def _users_own(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
-    if name.startswith(user_code.UNSAVED) and name not in GIVEN:
-        raise UsageError(
-            f"This run's torso, {name.removeprefix(user_code.UNSAVED)}, was a Python object. "
-            "Give it again, with torso= or --torso file.py:Name."
-        )
-    factory = GIVEN.get(name) or user_code.load(name)
+    factory = user_code.find("torso", name)
     try:
         with torch.device("cpu"), torch.no_grad():
             parameters = inspect.signature(factory).parameters.values()
@@ -127,7 +129,7 @@ def build_body(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
         return _impala(shape[0])
     if name in _CONVOLUTIONS:
         return _convolutions(name, shape)
-    if user_code.names_file(name) or name.startswith(user_code.UNSAVED):
+    if ":" in name:
         return _users_own(name, shape)
     raise UsageError(
         f"torso must be one of {', '.join(BUILT_IN)} or file.py:Name, not {name!r}."

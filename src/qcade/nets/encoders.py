@@ -10,7 +10,7 @@ MOST_GAIN = 8.0
 
 
 def is_plain_host_tensor(x: Tensor) -> bool:
-    """False on a GPU and while exporting, where the processor's shortcuts do not apply."""
+    """False on a GPU and while exporting, where the CPU's shortcuts do not apply."""
     return x.is_cpu and type(x) is Tensor and not torch.compiler.is_compiling()
 
 
@@ -106,12 +106,12 @@ class Image(Encoder):
 
     def forward(self, stacks: Tensor) -> Tensor:
         pixels = self._interleaved(stacks).float()  # a copy, so it may be changed
-        in_place = pixels if is_plain_host_tensor(pixels) else None
+        in_place = pixels if is_plain_host_tensor(pixels) and not pixels.requires_grad else None
         return torch.addcmul(self.offset, pixels, self.scale, out=in_place).permute(0, 3, 1, 2)
 
     def _interleaved(self, stacks: Tensor) -> Tensor:
         if (
-            self.field.dtype == "uint8"
+            stacks.dtype == torch.uint8
             and len(self.field.shape) == 2
             and is_plain_host_tensor(stacks)
         ):

@@ -1,6 +1,7 @@
-"""From features to atoms for each action."""
+"""From features to atoms for each action, and what those outputs mean."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,37 @@ from qcade.config.settings import Settings
 from qcade.nets.layers import dense, linear
 
 COSINES = 64
+RESCALING_SLOPE = 1e-3
+# Finite, so that a softmax over forbidden actions gives zeros and never NaN.
+FORBIDDEN = -1e30
+
+
+class Atoms(NamedTuple):
+    """A distribution of returns along the last axis. A scalar is one atom."""
+
+    values: Tensor
+    probabilities: Tensor | None = None  # None where all weigh the same
+
+    def mean(self) -> Tensor:
+        if self.probabilities is not None:
+            return (self.values * self.probabilities).sum(-1)
+        return self.values.squeeze(-1) if self.values.shape[-1] == 1 else self.values.mean(-1)
+
+
+def rescale(value: Tensor) -> Tensor:
+    """Pohlen et al. 2018."""
+    return value / ((value.abs() + 1).sqrt() + 1) + RESCALING_SLOPE * value
+
+
+def unrescale(value: Tensor) -> Tensor:
+    # The quadratic's root, in a form that does not cancel in float32.
+    size, slope = value.abs(), RESCALING_SLOPE
+    root = 2 * size / (1 + 2 * slope + ((1 + 2 * slope) ** 2 + 4 * slope * size).sqrt())
+    return value.sign() * root * (root + 2)
+
+
+def forbid(q: Tensor, mask: Tensor | None) -> Tensor:
+    return q if mask is None else torch.where(mask, q, FORBIDDEN)
 
 
 def midpoints(count: int, device: torch.device) -> Tensor:
@@ -16,7 +48,7 @@ def midpoints(count: int, device: torch.device) -> Tensor:
     return (torch.arange(count, device=device) + 0.5) / count
 
 
-class _Stream(nn.Module):
+class Stream(nn.Module):
     def __init__(self, features: int, outputs: int, settings: Settings) -> None:
         super().__init__()
         widths = (features, *settings.hidden[len(settings.hidden) - settings.head_layers :])
@@ -35,8 +67,8 @@ class Head(nn.Module):
         implicit = settings.head == "implicit"
         self.embedding = nn.Linear(COSINES, features) if implicit else None
         per_action = 1 if implicit else settings.atoms
-        self.advantage = _Stream(features, actions * per_action, settings)
-        self.value = _Stream(features, per_action, settings) if settings.dueling else None
+        self.advantage = Stream(features, actions * per_action, settings)
+        self.value = Stream(features, per_action, settings) if settings.dueling else None
 
     def forward(self, x: Tensor, fractions: Tensor | None) -> Tensor:
         """[N, features] to [N, actions, atoms]. An implicit head reads `fractions`, [N, atoms]."""

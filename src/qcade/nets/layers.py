@@ -26,7 +26,7 @@ class NoisyLinear(nn.Linear):
 
     def resample(self, generator: torch.Generator) -> None:
         normal = torch.randn(len(self.noise), generator=generator)
-        self.noise.copy_(normal.sign() * normal.abs().sqrt(), non_blocking=True)
+        self.noise.copy_(normal.sign() * normal.abs().sqrt(), non_blocking=self.noise.is_cuda)
 
     def forward(self, x: Tensor) -> Tensor:
         incoming, outgoing = self.noise[: self.in_features], self.noise[self.in_features :]

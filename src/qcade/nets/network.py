@@ -5,12 +5,11 @@ from torch import Tensor, nn
 
 from qcade.config.settings import Settings
 from qcade.nets.encoders import is_plain_host_tensor
-from qcade.nets.heads import Head
+from qcade.nets.fast_paths import DenseByHand
+from qcade.nets.heads import Atoms, Head, unrescale
 from qcade.nets.layers import NoisyLinear, dense
 from qcade.nets.memory import Memory
-from qcade.nets.plain import Plain, is_plain
 from qcade.nets.torsos import Torso, build_torsos
-from qcade.nets.values import Atoms, unrescale
 from qcade.spec import Spec
 from qcade.state import Array, derived_seed
 
@@ -31,10 +30,11 @@ class Member(nn.Module):
         self.trunk = dense(widths, settings) if len(widths) > 1 else None
         actions = spec.actions.count
         self.fed_actions = actions if settings.feedback else 0
-        features = widths[-1] + (actions + 1) * settings.feedback
+        features = widths[-1] + (actions + 1 if settings.feedback else 0)
         self.memory = Memory(features, settings) if settings.recurrent else None
-        self.head = Head(self.memory.size if self.memory else features, actions, settings)
-        self.plain = Plain(self.towers[0], self.head) if is_plain(spec, settings) else None
+        self.width = self.memory.size if self.memory else features
+        self.head = Head(self.width, actions, settings)
+        self.by_hand = DenseByHand.of(self)
 
     def _feedback(self, inputs: Tensors) -> Tensor:
         """The action and the squashed reward that led to each row; zeros at an episode's start."""
@@ -42,26 +42,35 @@ class Member(nn.Module):
         choices = torch.arange(self.fed_actions, device=reward.device)
         action = (inputs["prev_action"].unsqueeze(-1) == choices).float()
         both = torch.cat([action, reward.sign() * reward.abs().log1p()], -1)
-        return (both * (inputs["age"] > 0).unsqueeze(-1)).flatten(0, 1)
+        return torch.where((inputs["age"] > 0).unsqueeze(-1), both, 0).flatten(0, 1)
 
     def forward(
         self, inputs: Tensors, state: Tensor | None = None, fractions: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Rows as [T, B, ...], frames stacked, to [T, B, actions, atoms] and the new state."""
         first = inputs[self.towers[0].inputs[0].key]
-        rows, batch = first.shape[:2]
-        if self.plain and not torch.is_grad_enabled() and is_plain_host_tensor(first):
-            return self.plain.forward(inputs)[0].view(rows, batch, -1, 1), None
+        if self.by_hand and not torch.is_grad_enabled() and is_plain_host_tensor(first):
+            return self.by_hand.forward(inputs)[0].view(*first.shape[:2], -1, 1), None
+        features, state = self.features(inputs, state)
+        return self.outputs(features, fractions), state
+
+    def features(self, inputs: Tensors, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The head's input, [T, B, width], and the new state."""
+        rows, batch = inputs[self.towers[0].inputs[0].key].shape[:2]
         features = [torso(inputs) for torso in self.towers]
         x = features[0] if self.trunk is None else self.trunk(torch.cat(features, 1))
         if self.fed_actions:
             x = torch.cat([x, self._feedback(inputs)], 1)
+        x = x.unflatten(0, (rows, batch))
         if self.memory is not None:
             state = x.new_zeros(batch, self.memory.state_size) if state is None else state
-            x, state = self.memory(x.view(rows, batch, -1), inputs["age"], state)
-            x = x.flatten(0, 1)
-        output = self.head(x, None if fractions is None else fractions.flatten(0, 1))
-        return output.unflatten(0, (rows, batch)), state
+            x, state = self.memory(x, inputs["age"], state)
+        return x, state
+
+    def outputs(self, features: Tensor, fractions: Tensor | None) -> Tensor:
+        flat = None if fractions is None else fractions.flatten(0, 1)
+        output: Tensor = self.head(features.flatten(0, 1), flat).unflatten(0, features.shape[:2])
+        return output
 
 
 class QNetwork(nn.Module):
@@ -82,6 +91,9 @@ class QNetwork(nn.Module):
             self.register_buffer("support", torch.zeros(settings.atoms))
         self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
         self.eval()
+        for module in self.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN differentiates one only in training mode
+                module.train().dropout = 0.0
 
     @property
     def device(self) -> torch.device:

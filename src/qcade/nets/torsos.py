@@ -1,18 +1,46 @@
 """Torsos turn observations into features: one per image, and one for everything else."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
 
 from qcade.config.settings import Settings
 from qcade.nets.bodies import build_body
-from qcade.nets.chunks import in_chunks
 from qcade.nets.encoders import Encoder, Image, OneHot, Vector, is_plain_host_tensor
 from qcade.nets.layers import dense
 from qcade.spec import Field, Spec
 
 _ENCODERS = {"vector": Vector, "discrete": OneHot, "image": Image}
+CHUNK_ROWS = 64
+
+_threads = ContextVar[Executor | None]("helpers", default=None)
+
+
+@contextlib.contextmanager
+def sharing_chunks(threads: Executor | None) -> Iterator[None]:
+    before = _threads.set(threads)
+    try:
+        yield
+    finally:
+        _threads.reset(before)
+
+
+def _in_chunks(function: Callable[[Sequence[Tensor]], Tensor], inputs: Sequence[Tensor]) -> Tensor:
+    """A large block of images as floats would not stay in a CPU's cache. Gradients must be off.
+
+    The chunks are the same however many threads share them, and so is the result.
+    """
+    if len(inputs[0]) <= CHUNK_ROWS:
+        return function(inputs)
+    chunks = zip(*(x.split(CHUNK_ROWS) for x in inputs), strict=True)
+    threads = _threads.get()
+    # Each thread has a gradient mode of its own.
+    results = threads.map(torch.no_grad()(function), chunks) if threads else map(function, chunks)
+    return torch.cat(list(results))
 
 
 class Torso(nn.Module):
@@ -37,7 +65,7 @@ class Torso(nn.Module):
         """[T, B, stack, ...] for each field, to [T * B, features]."""
         stacks = [inputs[encoder.key].flatten(0, 1) for encoder in self.inputs]
         if self.convolutional and is_plain_host_tensor(stacks[0]) and not torch.is_grad_enabled():
-            return in_chunks(self._encode, stacks)
+            return _in_chunks(self._encode, stacks)
         return self._encode(stacks)
 
     def _encode(self, stacks: Sequence[Tensor]) -> Tensor:
@@ -68,4 +96,7 @@ def build_torsos(spec: Spec, settings: Settings) -> dict[str, Torso]:
         name = "vector_" if "vector" in torsos else "vector"
         torsos[name] = Torso(rest, "mlp" if images else settings.torso, settings)
     # A key such as "items" would hide a method of ModuleDict.
-    return {name + "_" * hasattr(nn.ModuleDict(), name): torso for name, torso in torsos.items()}
+    return {
+        f"{name}_" if hasattr(nn.ModuleDict(), name) else name: torso
+        for name, torso in torsos.items()
+    }

@@ -52,7 +52,11 @@ class Experience:
 
     def act(self) -> Array:
         self.learner.acting.resample_noise(self.learner.generator)
-        return self.actor.act(epsilon_at(self.progress.steps, self.settings) ** self.powers)
+        actor, step = self.actor, self.progress.steps
+        q = actor.q_values()
+        if actor.rule and step >= self.settings.learning_starts:
+            return actor.rule(q, actor.mask, step)
+        return actor.choose(q, epsilon_at(step, self.settings) ** self.powers)
 
     def updates_due(self) -> int:
         """How many updates this tick takes. The first time, it also calibrates the network."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from qcade import devices, machine, user_code
 from qcade.config.files import stored_form
-from qcade.config.settings import Settings
+from qcade.config.settings import EXTENSIONS, Settings
 from qcade.envs.describe import build_and_describe
 from qcade.envs.group import Plan
 from qcade.envs.runner import Runner
@@ -103,7 +103,7 @@ class _Preparation:
         settings = resolution.resumed_settings(stored, request.given, manifest)
         if manifest.finished and resolution.is_done(settings, manifest):
             return Finished(folder, Outcome(**manifest.finished))
-        for name in {"env", "torso"} - request.given.keys():
+        for name in {"env", *EXTENSIONS} - request.given.keys():
             user_code.require_trust(getattr(settings, name), request.trust)
         source = request.source or Source.of(settings.env)
         if (other := manifest.about.get("eval_env")) and request.eval_source is None:
@@ -219,7 +219,7 @@ def _about(settings: Settings, spec: Spec) -> dict[str, Any]:
             name: version(name) for name in ("qcade", "torch", "numpy", "gymnasium", "ale-py")
         },
         "fingerprints": {
-            name: user_code.fingerprint(getattr(settings, name)) for name in ("env", "torso")
+            name: user_code.fingerprint(getattr(settings, name)) for name in ("env", *EXTENSIONS)
         },
     }
 

@@ -8,10 +8,10 @@ from typing import Any
 from qcade import user_code
 from qcade.config.files import read_file_settings, read_toml
 from qcade.config.resolve import over_file
+from qcade.config.settings import EXTENSIONS
 from qcade.config.values import PathLike, plain_key, read_settings, switch
 from qcade.envs.source import Source
 from qcade.errors import UsageError
-from qcade.nets.bodies import torso_name
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def _located(run: Any, folder: Path) -> str:
 def with_absolute_paths(given: dict[str, Any], folder: Path = Path()) -> dict[str, Any]:
     """A file's relative paths are looked for beside it, in `folder`, and then here."""
     found: dict[str, Any] = {
-        key: user_code.absolute(given[key], folder) for key in ("env", "torso") if key in given
+        key: user_code.absolute(given[key], folder) for key in ("env", *EXTENSIONS) if key in given
     }
     if given.get("init_from"):
         found["init_from"] = _located(given["init_from"], folder)
@@ -41,8 +41,6 @@ def with_absolute_paths(given: dict[str, Any], folder: Path = Path()) -> dict[st
         found["init_towers"] = {
             game: _located(run, folder) for game, run in given["init_towers"].items()
         }
-    if ":" not in found.get("torso", ":"):
-        found["torso"] = found["torso"].lower()
     return given | found
 
 
@@ -65,12 +63,11 @@ def gather(
     resume: bool | None = None,
     trust: bool = False,
 ) -> Request:
-    torso = settings.get("torso")
-    flags = read_settings(settings if torso is None else {**settings, "torso": torso_name(torso)})
+    flags = with_absolute_paths(read_settings(settings))
     file, options = ({}, {}) if config is None else _read_file(Path(config).expanduser())
-    given = over_file(file, with_absolute_paths(flags))
-    if "torso" in file and torso is None:
-        user_code.require_trust(file["torso"], trust)
+    given = over_file(file, flags)
+    for name in given.keys() & set(EXTENSIONS):
+        user_code.require_trust(given[name], trust or name in flags)
     source = None if env is None else Source.chosen(env)
     if source is None and "env" in file:
         user_code.require_trust(file["env"], trust)

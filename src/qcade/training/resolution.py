@@ -7,13 +7,13 @@ from typing import Any
 from qcade import devices, user_code
 from qcade.config.checks import check
 from qcade.config.presets import Choices
-from qcade.config.resolve import defaults, environment_keywords, resolve, suits_tuning
-from qcade.config.settings import ADJUSTABLE, STOP_RULES, Settings
+from qcade.config.resolve import defaults, environment_defaults, resolve, suits_tuning
+from qcade.config.settings import ADJUSTABLE, EXTENSIONS, STOP_RULES, Settings
 from qcade.config.values import merged
 from qcade.envs.source import Source
 from qcade.errors import UsageError, notes
 from qcade.runs.checkpoint import Manifest
-from qcade.spec import Spec
+from qcade.spec import Family, Spec
 from qcade.training import transfer
 from qcade.training.resources import Needs, fit_in_memory
 
@@ -39,12 +39,14 @@ def new_settings(
     device: str,
     cores: int,
     preset_for: Callable[[Choices, Spec], Choices] = _preset_for_this_machine,
+    environment_for: Callable[[Choices, Family, str], Choices] = environment_defaults,
 ) -> tuple[Settings, Spec]:
     """Every setting of a new run or a sweep's trial. `device` is the best one that it may use.
 
-    `preset_for` gives the preset's choices and the device, which a sweep keeps for later trials.
+    `preset_for` gives the preset's choices and the device, and `environment_for` the choices that
+    build the environment. A sweep keeps both for its later trials.
     """
-    given = given | {"env_args": environment_keywords(given, source.name.family, device)}
+    given = merged(environment_for(given, source.name.family, device), given)
     spec = describe(source.configured(Settings(**given)))
     preset = preset_for(given, spec)
     settings = resolve(given | {"device": preset["device"]}, spec, cores, preset)
@@ -56,9 +58,11 @@ def new_settings(
 
 
 def _same(name: str, stored: Any, given: Any) -> bool:
-    if name in ("env", "torso") and ":" in stored + given:
+    if name in ("env", *EXTENSIONS) and ":" in stored + given:
         # The user's code may have moved, or be handed over as an object.
         unnamed = any(each.startswith(user_code.UNSAVED) for each in (stored, given))
+        if name != "env" and not (":" in stored and ":" in given):
+            return False  # a built-in one, and the user's
         return unnamed or bool(stored.rpartition(":")[2] == given.rpartition(":")[2])
     return bool(stored == (merged(stored, given) if isinstance(stored, dict) else given))
 
@@ -74,7 +78,7 @@ def resumed_settings(stored: Settings, given: dict[str, Any], manifest: Manifest
                     f"The run has {name} = {getattr(trained, name)}, and {where} has {value}. Set "
                     "it back to resume, or start a new run from these weights with --init-from."
                 )
-    changes = {name: given[name] for name in (*ADJUSTABLE, "env", "torso") if name in given}
+    changes = {name: given[name] for name in (*ADJUSTABLE, "env", *EXTENSIONS) if name in given}
     extended = any(given.get(name, rule) != rule for name, rule in _rules(stored).items())
     if extended and manifest.finished:
         # The rule that ended the run would end it again at once.

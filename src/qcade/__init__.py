@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from qcade.errors import RunError, UsageError
-from qcade.games.snake.registration import register_snake as _register_snake
+from qcade.games import register_games as _register_games
 
 if TYPE_CHECKING:
     from qcade.agent import Agent
@@ -39,7 +39,7 @@ _HOMES = {
     "Sweep": "qcade.sweeps.results",
 }
 
-_register_snake()
+_register_games()
 
 
 def __getattr__(name: str) -> Any:

@@ -2,26 +2,29 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from qcade import devices
 from qcade.acting import Actor, random_actions
-from qcade.config.settings import MOST_STEPS, Settings
-from qcade.config.values import number, read_settings
+from qcade.config.settings import Settings
+from qcade.config.values import number
 from qcade.envs.describe import build_and_describe
 from qcade.envs.group import Plan
 from qcade.envs.runner import Episode, Runner
-from qcade.envs.source import Source, default_step_cap
+from qcade.envs.source import Source
+from qcade.envs.terms import DEFAULT_EPISODES as DEFAULT_EPISODES
+from qcade.envs.terms import Terms as Terms
+from qcade.envs.terms import check_fits as check_fits
+from qcade.envs.terms import episode_count as episode_count
+from qcade.envs.terms import step_cap as step_cap
 from qcade.errors import RunError, UsageError, suggestion
 from qcade.nets.network import QNetwork
 from qcade.scores import Evaluation, summarize
 from qcade.spec import Spec
 from qcade.state import Array, derived_seed
 
-DEFAULT_EPISODES = 20
 MOST_SLOTS = 32
 MOST_EMULATORS = 16
 
@@ -31,41 +34,6 @@ Player = Callable[[], Array]
 
 class Interrupted(Exception):
     """The evaluation was asked to stop, and has no result."""
-
-
-@dataclass(frozen=True)
-class Terms:
-    """How episodes are played. None leaves it as the run has it."""
-
-    seed: int = 0
-    epsilon: float | None = None
-    max_steps: int | None = None
-    env_args: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, seed: Any, epsilon: Any, max_steps: Any, env_args: Any) -> "Terms":
-        given = read_settings({"seed": seed, "env_args": env_args})
-        return cls(
-            given.get("seed", 0),
-            None if epsilon is None else number("epsilon", epsilon, float, 0, 1),
-            None if max_steps is None else number("max_steps", max_steps, int, 1, MOST_STEPS),
-            given.get("env_args", {}),
-        )
-
-
-def episode_count(episodes: Any) -> int:
-    return DEFAULT_EPISODES if episodes is None else number("episodes", episodes, int, 1, 10**6)
-
-
-def step_cap(spec: Spec, settings: Settings) -> int | None:
-    if settings.eval_max_steps or settings.max_episode_steps:
-        return settings.eval_max_steps
-    return default_step_cap(spec)
-
-
-def check_fits(trained: Spec, spec: Spec, name: str) -> None:
-    if difference := trained.difference(spec):
-        raise UsageError(f"The agent cannot play {name}: {difference}. Use a matching environment.")
 
 
 class Evaluator:

@@ -1,8 +1,9 @@
 """An environment described as JSON data. Networks and presets are built from this alone."""
 
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,15 @@ MOST_CATEGORIES = 100_000
 
 Family = Literal["atari", "mario", "other"]
 
+# How an action is nested: ("dict", ((key, layout), ...)), ("tuple", (layout, ...)), or
+# ("array", shape, dtype), where the shape is None for a plain int.
+Layout = tuple[Any, ...]
+
+
+def height_axis(shape: tuple[int, ...]) -> int:
+    """In a stack of pictures, the first of the two neighbouring axes that are longest."""
+    return max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
+
 
 @dataclass(frozen=True)
 class Field:
@@ -32,6 +42,7 @@ class Field:
     starts: tuple[int, ...] = ()  # discrete: each entry's first value
     spans: tuple[float, ...] = ()  # vector: each entry's declared range, 0 where it has none
     channels_first: bool = False
+    categories: int = 0  # image: its cells seem to hold ids below this number, not brightnesses
 
     def __post_init__(self) -> None:
         if not 0 < self.size <= MOST_VALUES or min(self.shape, default=1) < 1:
@@ -47,7 +58,7 @@ class Field:
         if np.dtype(self.dtype).kind not in "biuf":
             raise UsageError(f"Observation {self.name} is of {self.dtype}. Use numbers.")
 
-    @cached_property
+    @functools.cached_property
     def key(self) -> str:
         """Its column in a row."""
         return f"obs.{self.name}"
@@ -57,17 +68,50 @@ class Field:
         return math.prod(self.shape)
 
     @property
+    def _height_axis(self) -> int:
+        if len(self.shape) == 4:
+            return height_axis(self.shape)
+        return 1 if self.channels_first else 0
+
+    @property
     def picture(self) -> tuple[int, int, int]:
-        """An image's height, width and channels."""
-        if len(self.shape) == 2:
-            return (*self.shape, 1)
-        first, second, third = self.shape
-        return (second, third, first) if self.channels_first else (first, second, third)
+        """An image's height, width and channels. The frames of a stack count as channels."""
+        height, width = self.shape[self._height_axis :][:2]
+        return height, width, self.size // (height * width)
+
+    def channels_last(self, frames: Any) -> Any:
+        """An array or tensor of images, from [..., *shape] to [..., *picture]."""
+        batch, first = frames.ndim - len(self.shape), self._height_axis
+        for axis in reversed(range(batch, batch + first)):
+            frames = frames.swapaxes(axis, axis + 1).swapaxes(axis + 1, axis + 2)
+        return frames.reshape(*frames.shape[:batch], *self.picture)
 
     def pick(self, observation: Any) -> Any:
         for key in self.path:
             observation = observation[key]
         return observation
+
+
+def _nest(layout: Layout, entries: Iterator[int], plain: bool) -> Any:
+    kind, content = layout[:2]
+    if kind == "dict":
+        return {key: _nest(part, entries, plain) for key, part in content}
+    if kind == "tuple":
+        return tuple(_nest(part, entries, plain) for part in content)
+    if content is None:
+        return next(entries)
+    array = np.fromiter(entries, layout[2], math.prod(content)).reshape(content)
+    return array.tolist() if plain else array
+
+
+def _flatten(layout: Layout, value: Any) -> list[Any]:
+    """The entries of a nested action, or of a flat list that already holds them."""
+    kind, content = layout[:2]
+    if kind == "dict" and isinstance(value, dict):
+        return [entry for key, part in content for entry in _flatten(part, value[key])]
+    if kind == "tuple" and len(value) == len(content):
+        return [entry for pair in zip(content, value, strict=True) for entry in _flatten(*pair)]
+    return list(np.ravel(value))
 
 
 @dataclass(frozen=True)
@@ -79,6 +123,7 @@ class Actions:
     shape: tuple[int, ...] | None  # None for Discrete, whose action is a plain int
     dtype: str
     names: tuple[str, ...] = ()
+    nesting: Layout = ()  # for a Tuple or Dict space
 
     def __post_init__(self) -> None:
         if not 0 < self.count <= MOST_ACTIONS or min(self.sizes, default=0) < 1:
@@ -88,22 +133,26 @@ class Actions:
                 "Wrap the environment so that it offers only the useful ones."
             )
 
-    @cached_property
+    @functools.cached_property
     def count(self) -> int:
         return math.prod(self.sizes)
 
-    def value(self, index: int) -> Any:
-        """What `env.step` takes for action number `index`."""
+    @property
+    def _layout(self) -> Layout:
+        return self.nesting or ("array", self.shape, self.dtype)
+
+    def value(self, index: int, plain: bool = False) -> Any:
+        """What `env.step` takes for action number `index`. `plain` gives lists for arrays."""
         if self.shape is None:
             return index + self.starts[0]
         entries = np.add(np.unravel_index(index, self.sizes), self.starts)
-        return entries.astype(self.dtype).reshape(self.shape)
+        return _nest(self._layout, iter(entries.tolist()), plain)
 
     def index(self, value: Any) -> int:
         try:
-            entries = np.ravel(value) - np.array(self.starts)
+            entries = np.array(_flatten(self._layout, value)) - np.array(self.starts)
             return int(np.ravel_multi_index(tuple(entries), self.sizes))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, KeyError):
             first, last = self.value(0), self.value(self.count - 1)
             raise UsageError(f"{value!r} is no action here. Use {first} to {last}.") from None
 
@@ -111,12 +160,17 @@ class Actions:
         return self.names[index] if self.names else str(self.value(index))
 
     def allowed(self, mask: Any) -> Array:
-        """One flag per action, from a flag per combination or Gymnasium's mask per entry."""
-        if self.shape is not None and len(mask) == len(self.sizes) and np.ndim(mask[0]) == 1:
-            flags: Array = np.ones((), bool)
-            for entry in mask:
-                flags = np.logical_and.outer(flags, np.asarray(entry, bool))
-            mask = flags
+        """One flag per action, from a flag per combination or from a mask for each entry.
+
+        Those masks come apart, as Gymnasium gives them, or end to end, as Stable-Baselines3 does.
+        """
+        if isinstance(mask, dict) and self._layout[0] == "dict":
+            mask = [mask.get(key) for key, _ in self._layout[1]]
+        if self.shape is not None:
+            if len(mask) == sum(self.sizes) != self.count and np.ndim(mask[0]) == 0:
+                mask = np.split(np.asarray(mask), np.cumsum(self.sizes[:-1]))
+            if len(mask) == len(self.sizes) and np.ndim(mask[0]) == 1:
+                mask = functools.reduce(np.logical_and.outer, mask)
         flags = np.asarray(mask, bool).ravel()
         if flags.size != self.count:
             raise ValueError(f"action_mask has {flags.size} entries for {self.count} actions")
@@ -132,6 +186,8 @@ class Spec:
     family: Family = "other"
     episode_limit: int | None = None
     players: int = 1  # with 2, a row shows the player about to move, and what the mover was paid
+    ignored: tuple[str, ...] = ()  # the parts of the observation that hold no numbers
+    vector_size: int = 0  # how many copies the user's own vector environment steps at once
 
     def __post_init__(self) -> None:
         if not 0 < len(self.fields) <= MOST_FIELDS or not 0 < len(self.parts) <= 2:
@@ -196,8 +252,11 @@ class Spec:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spec":
+        def tuples(value: Any) -> Any:
+            return tuple(map(tuples, value)) if isinstance(value, list) else value
+
         def frozen(item: dict[str, Any]) -> dict[str, Any]:
-            return {key: tuple(v) if isinstance(v, list) else v for key, v in item.items()}
+            return {key: tuples(value) for key, value in item.items()}
 
         fields = tuple(Field(**frozen(field)) for field in data["fields"])
         actions = Actions(**frozen(data["actions"]))

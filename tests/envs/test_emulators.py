@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qcade
-from qcade.games.joystick import shared_positions, wiring
+from qcade.games.paired import shared_positions, wiring
 
 gymnasium.register_envs(ale_py)
 

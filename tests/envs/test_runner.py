@@ -29,9 +29,10 @@ def running(env, count=2, workers=0, restore_steps=1000, **given):
 def play(runner, ticks, start=0):
     history, episodes = [], []
     for tick in range(start, start + ticks):
-        actions = np.random.default_rng(tick).integers(
-            runner.plan.spec.actions.count, size=runner.count
-        )
+        generator, count = np.random.default_rng(tick), runner.plan.spec.actions.count
+        actions = generator.integers(count, size=runner.count)
+        if runner.plan.spec.masked:
+            actions = np.where(runner.rows["mask"], generator.random(count), -1).argmax(1)
         runner.send(actions)
         result = runner.receive()
         assert not result.failures
@@ -89,6 +90,8 @@ def test_slow_environments_move_to_workers_without_losing_a_step():
         ("LunarLander-v3", {}),
         ("MinAtar/Breakout-v1", {"env_args": {"sticky_action_prob": 0.7}}),
         ("popgym-RepeatPreviousEasy-v0", {}),
+        ("TicTacToe", {}),
+        ("pettingzoo:classic/tictactoe-v3", {}),
         (toys.Walk, {"workers": 1}),
         (toys.SavedWalk, {"restore_steps": 0, "max_episode_steps": 40, "flicker": 0.3}),
         ("ALE/Breakout-v5", {"count": 1, "restore_steps": 0}),
@@ -155,3 +158,11 @@ def test_a_class_from_a_module_loaded_by_path_reaches_a_worker(tmp_path, monkeyp
     found.loader.exec_module(module)
     with running(module.Counter, workers=1, log_info=("pid",)) as runner:
         assert play(runner, 6)[1][0].info["pid"] != os.getpid()
+
+
+@pytest.mark.parametrize("game", ["TicTacToe", "pettingzoo:classic/tictactoe-v3"])
+def test_a_game_for_two_is_scored_for_the_first_player(game):
+    with running(game) as runner:
+        episodes = play(runner, 200)[1]
+    decided = {(episode.length % 2, *episode.returns) for episode in episodes if episode.length < 9}
+    assert decided == {(1, 1.0), (0, -1.0)}

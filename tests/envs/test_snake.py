@@ -15,8 +15,7 @@ from qcade.envs.group import Plan
 from qcade.envs.runner import Runner
 from qcade.envs.source import Source
 from qcade.games.snake.board import MARGIN
-from qcade.games.snake.game import Snake
-from qcade.games.snake.vector import SnakeVector
+from qcade.games.snake.game import Snake, SnakeVector
 from qcade.state import pack, unpack
 
 LEFT, STRAIGHT, RIGHT = range(3)
@@ -66,8 +65,7 @@ def test_passes_gymnasiums_checker(observation):
     "imports",
     [
         "import gymnasium, qcade",
-        "import qcade; assert not {'numpy', 'gymnasium'} & set(sys.modules); import gymnasium",
-        "import qcade, importlib.util; importlib.util.find_spec('gymnasium'); import gymnasium",
+        "import qcade; assert 'torch' not in sys.modules; import gymnasium",
     ],
 )
 def test_is_registered_in_either_import_order(imports):

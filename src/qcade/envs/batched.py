@@ -7,20 +7,18 @@ import gymnasium
 import numpy as np
 
 from qcade.envs.group import Plan, Report
-from qcade.games.snake.vector import SnakeVector
+from qcade.games import BUILT_IN
 from qcade.state import Array, State
 
-# The attributes that are each one's whole state, besides its generator.
-_STATE = {
-    "CartPole-v0": ("state", "steps", "prev_done"),
-    "CartPole-v1": ("state", "steps", "prev_done"),
-    "Snake": SnakeVector.STATE,
-}
+# The attributes that are its whole state, besides its generator. qcade's own games list theirs.
+_CARTPOLE_STATE = ("state", "steps", "prev_done")
 
 
 def can_batch(plan: Plan) -> bool:
     source = plan.source
-    return source.name.text in _STATE and not (source.flicker or source.hide or plan.log_info)
+    return source.name.text in ("CartPole-v0", "CartPole-v1", *BUILT_IN) and not (
+        source.flicker or source.hide or plan.log_info
+    )
 
 
 class BatchedGroup:
@@ -35,21 +33,26 @@ class BatchedGroup:
         self.env: Any = gymnasium.make_vec(
             source.registration, len(rows), "vector_entry_point", **source.args, **limit
         )
-        self.rows, self.key = rows, plan.spec.fields[0].key
-        self.attributes = _STATE[source.name.text]
+        self.rows, self.spec = rows, plan.spec
+        self.attributes = getattr(self.env, "STATE", _CARTPOLE_STATE)
         self.seeded = False
 
     def step(self, actions: list[int], seeds: dict[int, int]) -> Report:
         rows = self.rows
         if self.seeded:
             taken, continuing = np.maximum(actions, 0), ~rows["last"]
-            rows[self.key], rows["reward"][:, 0], terminal, truncated, _ = self.env.step(taken)
-            rows["prev_action"] = taken * continuing
-            rows["age"] = (rows["age"] + 1) * continuing
+            seen, rows["reward"][:, 0], terminal, truncated, info = self.env.step(taken)
+            rows["prev_action"] = np.where(continuing, taken, 0)
+            rows["age"] = np.where(continuing, rows["age"] + 1, 0)
             rows["terminal"], rows["last"] = terminal, terminal | truncated
         else:
-            rows[self.key], rows["last"] = self.env.reset(seed=seeds[0])[0], False
+            (seen, info), rows["last"] = self.env.reset(seed=seeds[0]), False
             self.seeded = True
+        for field in self.spec.fields:
+            rows[field.key] = field.pick(seen)
+        if self.spec.players == 2:
+            mask = info["action_mask"].astype(bool)
+            rows["player"], rows["mask"] = info["player"], mask | ~mask.any(1, keepdims=True)
         return Report()
 
     def state_dict(self) -> list[State | None]:

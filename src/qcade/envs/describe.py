@@ -71,9 +71,11 @@ def _field(name: str, path: Path, space: Any) -> Field:
     return Field(name, path, "vector", shape, dtype, spans=spans)
 
 
-def _fields(space: Any) -> tuple[Field, ...]:
+def _fields(space: Any, unobserved: tuple[str, ...]) -> tuple[Field, ...]:
     fields: dict[str, Field] = {}
     for path, leaf in _leaves(space):
+        if path and path[0] in unobserved:
+            continue
         name = re.sub(r"\W", "_", "_".join(map(str, path))) or "obs"
         while name in fields:
             name += "_"
@@ -98,12 +100,15 @@ def _actions(env: Env) -> Actions:
     return Actions(sizes, starts, shape, str(space.dtype), names if (len(names),) == sizes else ())
 
 
-def describe(env: Env) -> Spec:
+def describe(env: Env, source: Source | None = None) -> Spec:
     """Resets `env` once, to learn whether it masks actions."""
     for name in ("action_space", "observation_space"):
         if not hasattr(env, name):
             raise UsageError(f"The environment has no {name}. Set it in __init__.")
-    actions, fields = _actions(env), _fields(env.observation_space)
+    actions, fields = (
+        _actions(env),
+        _fields(env.observation_space, getattr(env.unwrapped, "qcade_unobserved", ())),
+    )
     parameters = inspect.signature(env.unwrapped.reset).parameters.values()
     if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
         raise UsageError(f"The environment's reset takes no seed. {OLD_API}")

@@ -8,8 +8,7 @@ import gymnasium
 
 from qcade import user_code
 from qcade.errors import RunError, UsageError, import_extra, notes, suggestion
-from qcade.games import game_title
-from qcade.games.snake import registration
+from qcade.games import BUILT_IN, game_id, game_title
 from qcade.spec import Family
 
 _ATARI = re.compile(
@@ -17,8 +16,8 @@ _ATARI = re.compile(
     re.IGNORECASE,
 )
 _MARIO = re.compile(r"(mario|supermario(bros)?)(-(?P<level>[1-8]-[1-4]))?(-v0)?", re.IGNORECASE)
-_BUILT_IN = {"snake": "Snake", "qcade/snake-v0": "Snake"}
-SNAKE_ID = registration.SNAKE_ID
+_BUILT_IN = {text.lower(): name for name in BUILT_IN for text in (name, game_id(name))}
+PETTINGZOO = "pettingzoo:"
 
 
 class Name(NamedTuple):
@@ -113,6 +112,8 @@ def parse(text: str) -> Name:
         raise UsageError(f"Name the class or function in the file too: {text}:Name")
     if text.lower() in _BUILT_IN:
         return Name(_BUILT_IN[text.lower()])
+    if text.lower().startswith(PETTINGZOO):
+        return Name(PETTINGZOO + text[len(PETTINGZOO) :])
     if mario := _MARIO.fullmatch(text):
         level = mario["level"]
         if level:

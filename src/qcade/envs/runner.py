@@ -73,6 +73,8 @@ class Runner:
     def send(self, actions: Array) -> None:
         """Workers start stepping now. A slot whose row is `last` resets and ignores its action."""
         self.stepping = ~self.rows["last"]
+        if self.plan.spec.players == 2:
+            self.movers = self.rows["player"].copy()
         commands, seeds = actions.tolist(), {}
         for slot in self.rows["last"].nonzero()[0].tolist():
             commands[slot] = IDLE
@@ -93,7 +95,10 @@ class Runner:
             rows["last"] |= resting
         if report.failures:
             stepping[list(report.failures)] = False
-        self.returns += rows["reward"]
+        if self.plan.spec.players == 2:  # a game's return is that of player 0
+            self.returns += np.where(self.movers[:, None] == 1, -rows["reward"], rows["reward"])
+        else:
+            self.returns += rows["reward"]
         arcade = self.plan.spec.family != "other"
         if arcade:
             self.clipped += rows["reward"].clip(-1, 1)

@@ -14,6 +14,8 @@ from qcade.config.values import merged
 from qcade.envs import naming
 from qcade.envs.obscured import Obscured
 from qcade.errors import RunError, UsageError
+from qcade.games import BUILT_IN, game_id
+from qcade.games.turns import TurnBased, is_pettingzoo, make_pettingzoo
 from qcade.spec import Spec
 
 Env = gymnasium.Env[Any, Any]
@@ -82,8 +84,9 @@ class Source:
         """From a name, a class, a factory or an instance."""
         if isinstance(env, str):
             name = naming.parse(env)
-            env_id = naming.SNAKE_ID if name.text == "Snake" else name.text.rpartition(":")[2]
+            env_id = game_id(name.text) if name.text in BUILT_IN else name.text.rpartition(":")[2]
             plain = name.family == "other" and not user_code.names_file(name.text)
+            plain = plain and not name.text.startswith(naming.PETTINGZOO)
             return cls(name, registration=gymnasium.registry[env_id] if plain else None)
         if isinstance(env, gymnasium.vector.VectorEnv):
             raise UsageError("qcade builds its own vector. Pass one environment's class instead.")
@@ -163,6 +166,9 @@ class Source:
             if args:
                 raise UsageError("env_args cannot reach an instance. Pass its class instead.")
             env = self.maker
+        elif self.name.text.startswith(naming.PETTINGZOO):
+            drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
+            env = make_pettingzoo(self.name.text.removeprefix(naming.PETTINGZOO), **drawn | args)
         elif self.registration:
             naming.register_provider(self.name.text)
             factory: Any = self.registration.entry_point
@@ -175,6 +181,8 @@ class Source:
         else:
             factory = self.maker or user_code.load(self.name.text)
             env = factory(**(_offered(factory, slot, render) | args))
+        if is_pettingzoo(env):
+            return TurnBased(env)
         return env if isinstance(env, gymnasium.Env) else _DuckTyped(env)
 
     def _emulator(self, args: dict[str, Any]) -> Env:

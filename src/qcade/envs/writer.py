@@ -1,12 +1,16 @@
 """Checks what an environment returns, and copies it into a row."""
 
+import contextlib
 import math
 import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from qcade import user_code
+from qcade.errors import RunError, UsageError
 from qcade.spec import Field, Spec
 from qcade.state import Array
 
@@ -19,6 +23,20 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 class Misbehaved(Exception):
     """The environment returned something that it must not."""
+
+
+@contextlib.contextmanager
+def blame_environment(when: str = "") -> Iterator[None]:
+    """Reports whatever is raised inside as the environment's failure, such as `while drawing`."""
+    failed = f"The environment failed {when}".strip()
+    try:
+        yield
+    except (UsageError, RunError):
+        raise
+    except Misbehaved as error:
+        raise RunError(f"{failed}: {error}") from None
+    except Exception as error:
+        raise RunError(f"{failed}.\n{user_code.user_traceback(error)}") from None
 
 
 def unpack_reset(result: Any) -> tuple[Any, dict[str, Any]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from qcade.config.values import choice, number
 from qcade.errors import UsageError, import_extra
-from qcade.games.atari import resized, screen_size
+from qcade.games.atari import FRAMES_PER_SECOND, resized, screen_size, stickiness
 from qcade.state import Array
 
 _BITS = {"NOOP": 0, "A": 1, "B": 2, "up": 16, "down": 32, "left": 64, "right": 128}
@@ -47,14 +47,13 @@ def _console(level: tuple[int, int] | None) -> Any:
     rom = import_extra("nes_py._rom", "mario").ROM
     rom.prg_rom_size = property(lambda self: 16 * int(self.header[4]))
     rom.chr_rom_size = property(lambda self: 8 * int(self.header[5]))
-    mended = type("Console", (game,), {"_ram_buffer": lambda self: _IntRam(game._ram_buffer(self))})
-    return mended(target=level)
+    fixed = type("Console", (game,), {"_ram_buffer": lambda self: _IntRam(game._ram_buffer(self))})
+    return fixed(target=level)
 
 
 class Mario(gymnasium.Env[Array, int]):
     """The reward comes from `info`, since the package's own differs between its versions."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}
     qcade_family = "mario"
     qcade_games = ("Mario",)
 
@@ -67,7 +66,10 @@ class Mario(gymnasium.Env[Array, int]):
         frame_skip: int = 4,
         noop_max: int = 30,
         render_mode: str = "rgb_array",
+        sticky: float = 0.0,
+        patience: int = 0,
     ) -> None:
+        """After `patience` frames in which Mario gets no further, the episode is truncated."""
         if level is not None and not re.fullmatch("[1-8]-[1-4]", str(level)):
             raise UsageError(f"level must be a world and a stage from 1-1 to 8-4, not {level!r}.")
         self.names = ACTION_SETS[choice("actions", actions, tuple(ACTION_SETS))]
@@ -76,6 +78,9 @@ class Mario(gymnasium.Env[Array, int]):
         self.size, self.render_mode = screen_size(screen), render_mode
         self.frame_skip = number("frame_skip", frame_skip, int, 1, 100)
         self.noop_max = number("noop_max", noop_max, int, 0, 1000)
+        self.sticky, self.patience = stickiness(sticky), number("patience", patience)
+        pace = FRAMES_PER_SECOND / self.frame_skip
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": pace}
         self.console = _console((int(level[0]), int(level[2])) if level else None)
         self.action_space = gymnasium.spaces.Discrete(len(self.names))  # type: ignore[assignment]
         self.observation_space = gymnasium.spaces.Box(0, 255, self.size, np.uint8)
@@ -84,10 +89,13 @@ class Mario(gymnasium.Env[Array, int]):
     def get_action_meanings(self) -> list[str]:
         return self.names
 
-    def _hold(self, buttons: int, frames: int) -> tuple[bool, dict[str, Any]]:
-        for _ in range(frames - 1):  # the package's bookkeeping is needed only on the last frame
-            self.console._frame_advance(buttons)
-        _, _, over, *_, info = self.console.step(buttons)
+    def _hold(self, buttons: int, frames: int, sticky: float = 0.0) -> tuple[bool, dict[str, Any]]:
+        for remaining in reversed(range(frames)):
+            if not sticky or self.np_random.random() >= sticky:
+                self.held = buttons
+            if remaining:  # the package's bookkeeping is needed only on the last frame
+                self.console._frame_advance(self.held)
+        _, _, over, *_, info = self.console.step(self.held)
         return over, info
 
     def reset(
@@ -98,18 +106,24 @@ class Mario(gymnasium.Env[Array, int]):
         # At least one frame, because a reset leaves the last episode on the screen.
         _, self.before = self._hold(0, 2 + int(self.np_random.integers(self.noop_max + 1)))
         self.furthest: dict[tuple[int, int], int] = {}
-        self.flag = False
+        self.flag, self.behind_best, self.stuck_frames = False, 0, 0
         return self._observe(), self._report(self.before, life_lost=False)
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        over, info = self._hold(self.buttons[action], self.frame_skip)
+        over, info = self._hold(self.buttons[action], self.frame_skip, self.sticky)
         before, self.before = self.before, info
         moved = int(info["x_pos"]) - int(before["x_pos"])
         if abs(moved) > FASTEST_PIXELS_PER_FRAME * self.frame_skip:
             moved = 0  # a new life, level or room
         reward = moved if self.pays == "progress" else max(0, info["score"] - before["score"])
         life_lost = info["life"] < before["life"] or (over and not info["flag_get"])
-        return self._observe(), float(reward), over, False, self._report(info, bool(life_lost))
+        self.behind_best -= moved
+        self.stuck_frames += self.frame_skip
+        if self.behind_best < 0 or life_lost or info["score"] > before["score"]:
+            self.behind_best = self.stuck_frames = 0
+        stuck = not over and 0 < self.patience <= self.stuck_frames
+        report = self._report(info, bool(life_lost)) | {"stuck": stuck}
+        return self._observe(), float(reward), over, stuck, report
 
     def _report(self, info: dict[str, Any], life_lost: bool) -> dict[str, Any]:
         level, place = (info["world"], info["stage"]), int(info["x_pos"])

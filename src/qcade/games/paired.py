@@ -5,13 +5,50 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from qcade.errors import UsageError
+from qcade.errors import UsageError, suggestion
 from qcade.games import game_title
 from qcade.games.atari import Atari
-from qcade.games.joystick import shared_positions, wiring
 from qcade.state import Array, State
 
 Screens = dict[str, Array]
+
+POSITIONS = (
+    "NOOP", "FIRE", "UP", "RIGHT", "LEFT", "DOWN", "UPRIGHT", "UPLEFT", "DOWNRIGHT", "DOWNLEFT",
+    "UPFIRE", "RIGHTFIRE", "LEFTFIRE", "DOWNFIRE", "UPRIGHTFIRE", "UPLEFTFIRE", "DOWNRIGHTFIRE",
+    "DOWNLEFTFIRE",
+)  # fmt: skip
+
+# Where a game does a thing with another position than the usual one.
+EXCEPTIONS = {"assault": {"FIRE": "UP"}}
+
+# What to keep of a position that a game lacks: as many parts as possible, sideways first.
+_WORTH = {"RIGHT": 13, "LEFT": 13, "UP": 12, "DOWN": 12, "FIRE": 11}
+
+
+def _parts(position: str) -> set[str]:
+    return {part for part in _WORTH if part in position}
+
+
+def shared_positions(first: list[str], second: list[str]) -> list[str]:
+    return [position for position in POSITIONS if position in first or position in second]
+
+
+def wiring(rom: str, own: list[str], joystick: list[str], overrides: dict[str, str]) -> list[str]:
+    """The game's action for each position of the joystick."""
+    table = {}
+    for position in joystick:
+        within = [action for action in own if _parts(action) <= _parts(position)]
+        nearest = max(within, key=lambda a: sum(_WORTH[p] for p in _parts(a)), default=own[0])
+        table[position] = EXCEPTIONS.get(rom, {}).get(nearest, nearest)
+    for position, action in overrides.items():
+        for word, known in ((str(position).upper(), joystick), (str(action).upper(), own)):
+            if word not in known:
+                raise UsageError(
+                    f"The joystick's {position} = {action} names {word}, which is not one of "
+                    f"{', '.join(known)}.{suggestion(word, known)}"
+                )
+        table[position.upper()] = action.upper()
+    return list(table.values())
 
 
 def per_game(name: str, table: Any, titles: tuple[str, ...]) -> list[Any]:
@@ -28,7 +65,6 @@ def per_game(name: str, table: Any, titles: tuple[str, ...]) -> list[Any]:
 class Paired(gymnasium.Env[Screens, int]):
     """The reward is the sum of the raw ones; `info["game_rewards"]` has each."""
 
-    metadata = Atari.metadata
     render_mode = "rgb_array"
     qcade_family = "atari"
 
@@ -36,9 +72,12 @@ class Paired(gymnasium.Env[Screens, int]):
         self, roms: tuple[str, ...], crop: Any = None, joystick: Any = None, **shared: Any
     ) -> None:
         first, second = map(game_title, roms)
-        self.qcade_games = titles = (first, second + "_2" * (first == second))
+        self.qcade_games = titles = (first, f"{second}_2" if first == second else second)
         crops = per_game("crop", crop, titles) if isinstance(crop, dict) else [crop] * 2
         self.games = [Atari(rom, crop=own, **shared) for rom, own in zip(roms, crops, strict=True)]
+        if self.games[0].obs_type == "ram":
+            raise UsageError("A pair is played from its screens. Leave out obs_type.")
+        self.metadata = self.games[0].metadata
         actions = [game.get_action_meanings() for game in self.games]
         self.positions = shared_positions(*actions)
         self.wiring = {}
@@ -82,13 +121,13 @@ class Paired(gymnasium.Env[Screens, int]):
             game.step(indices[action])
             for game, indices in zip(self.games, self.indices, strict=True)
         ]
-        screens, rewards, over, _, infos = zip(*results, strict=True)
+        screens, rewards, over, cut, infos = zip(*results, strict=True)
         observation, info = self._join(screens, infos)
         return (
             observation,
             sum(rewards),
             any(over),
-            False,
+            any(cut),
             {**info, "game_rewards": np.array(rewards)},
         )
 

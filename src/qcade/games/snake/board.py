@@ -1,11 +1,16 @@
-"""The rules of Snake on one board, in plain Python, which is fastest for one move at a time.
+"""One board of Snake: its rules, in plain Python for speed, and its picture.
 
 Each cell holds the number of the move that last brought the head there. The body is then the
 cells numbered `tail` to `clock`, so a move writes one cell and a copy is one list.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import cache
+
+import numpy as np
+
+from qcade.state import Array
 
 START_LENGTH = 3
 LEAST_PATIENCE = 200
@@ -17,6 +22,11 @@ ACTIONS = ("left", "straight", "right")
 # A step forward, as (rows, columns), for each heading: up, right, down, left.
 FORWARD = ((-1, 0), (0, 1), (1, 0), (0, -1))
 START_HEADING = 1
+
+HEADS = "^>v<"
+PICTURE_SIDE = 320  # roughly: every cell is a whole, even number of pixels
+BORDER, FLOOR, APPLE = (70, 76, 90), (18, 20, 26), (232, 72, 64)
+BODY, HEAD = (64, 176, 96), (190, 245, 170)
 
 Uniform = Callable[[], float]
 
@@ -94,3 +104,39 @@ class Board:
         else:
             self.apple = self.free_cell(uniform)
         return 1.0
+
+
+def as_text(board: Board) -> str:
+    def symbol(cell: int) -> str:
+        if cell == board.head:
+            return HEADS[board.heading]
+        return "o" if board.entered[cell] >= board.tail else "*" if cell == board.apple else "."
+
+    layout, span = board.layout, range(board.layout.size)
+    return "".join(
+        " ".join(symbol(layout.cell(row, column)) for column in span) + "\n" for row in span
+    )
+
+
+def as_pixels(board: Board) -> Array:
+    layout = board.layout
+    side = 2 * max(2, PICTURE_SIDE // (2 * layout.size + 2))
+    border, gap = side // 2, max(1, side // 8)
+    picture = np.full(((layout.size + 1) * side,) * 2 + (3,), BORDER, np.uint8)
+    floor = picture[border:-border, border:-border]
+    floor[:] = FLOOR
+
+    def paint(first: int, second: int, colour: tuple[int, int, int]) -> None:
+        """One bar over two neighbouring cells, so that the body's path shows."""
+        (top, left), (bottom, right) = (
+            [(index - MARGIN) * side for index in divmod(cell, layout.width)]
+            for cell in sorted((first, second))
+        )
+        floor[top + gap : bottom + side - gap, left + gap : right + side - gap] = colour
+
+    paint(board.apple, board.apple, APPLE)
+    body = [cell for cell in layout.cells if board.entered[cell] >= board.tail]
+    for pair in itertools.pairwise(sorted(body, key=board.entered.__getitem__)):
+        paint(*pair, BODY)
+    paint(board.head, board.head, HEAD)
+    return picture

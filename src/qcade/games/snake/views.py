@@ -99,7 +99,7 @@ class View:
         for place in (divmod(apple, width), divmod(tail_cell, width), ((width - 1) / 2,) * 2):
             rows, columns = (place[0] - row) / size, (place[1] - column) / size
             found += [rows * down + columns * across, rows * across - columns * down]
-        signs = [1.0 * (distance > 0) - 1.0 * (distance < 0) for distance in found[:2]]
+        signs = [np.sign(distance) for distance in found[:2]]
         return [*found, *signs, length / size**2]
 
     def _grids(self, boards: Boards) -> Array:
@@ -112,7 +112,7 @@ class View:
         )
         shade = DIMMEST_BODY + (255 - DIMMEST_BODY) * (entered - tail) // (clock - tail)
         grids = np.empty((*cells.shape, 3), np.uint8)
-        grids[..., 0] = 255 * (cells == head)
-        grids[..., 1] = shade * (entered >= tail)
-        grids[..., 2] = 255 * ((cells == apple) & (entered < tail))
+        grids[..., 0] = np.where(cells == head, 255, 0)
+        grids[..., 1] = np.where(entered >= tail, shade, 0)
+        grids[..., 2] = np.where((cells == apple) & (entered < tail), 255, 0)
         return grids

@@ -17,7 +17,7 @@ import gymnasium
 import qcade
 from benchmarks.record import save
 from qcade.planning.options import DEPTH, GAMMA
-from qcade.planning.snake import SnakeSimulator
+from qcade.planning.simulators import SnakeSimulator
 
 SEED = 100
 RUN = Path("runs/benchmark-snake")

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from qcade.envs.runner import Episode
@@ -40,6 +40,13 @@ class Evaluation:
     clipped_mean: float | None = None  # on Atari, with each reward clipped to 1
     games: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each game of a pair
     info: dict[str, float] = field(default_factory=dict)  # the mean of each number in log_info
+    # In a match, from the agent's side. `seats` has the same three under "first" and "second".
+    wins: int | None = None
+    draws: int | None = None
+    losses: int | None = None
+    seats: dict[str, dict[str, int]] = field(default_factory=dict)
+    distinct_games: int | None = None
+    opening_moves: int | None = None  # random ones, at the start of each game
 
 
 def summarize(episodes: Sequence[Episode], games: Sequence[str] = ()) -> Evaluation:
@@ -69,6 +76,23 @@ def summarize(episodes: Sequence[Episode], games: Sequence[str] = ()) -> Evaluat
         clipped_mean=statistics.fmean(clipped) if clipped else None,
         games=per_game,
         info={key: statistics.fmean(values) for key, values in numbers.items()},
+    )
+
+
+def _tally(returns: Sequence[float]) -> dict[str, Any]:
+    wins, losses = sum(value > 0 for value in returns), sum(value < 0 for value in returns)
+    return {"wins": wins, "draws": len(returns) - wins - losses, "losses": losses}
+
+
+def as_match(evaluation: Evaluation, checksums: Sequence[int], opening_moves: int) -> Evaluation:
+    """The agent had the first seat in the even games. Equal games have equal checksums."""
+    returns = evaluation.returns
+    return replace(
+        evaluation,
+        **_tally(returns),
+        seats={"first": _tally(returns[::2]), "second": _tally(returns[1::2])},
+        distinct_games=len(set(checksums[::2])) + len(set(checksums[1::2])),
+        opening_moves=opening_moves,
     )
 
 

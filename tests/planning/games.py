@@ -72,9 +72,9 @@ class Coins(Game):
 
     steps = 60
 
-    def __init__(self, luck="np_random"):
+    def __init__(self, generator="np_random"):
         super().__init__()
-        self.luck = luck
+        self.drawn_from = generator
 
     def reset(self, *, seed=None, options=None):
         self.slotted = Slotted()
@@ -83,7 +83,7 @@ class Coins(Game):
         return super().reset(seed=seed)
 
     def pay(self, action):
-        if self.luck == "space":
+        if self.drawn_from == "space":
             return float(action == self.action_space.sample())
         generators = {
             "np_random": self.np_random,
@@ -92,7 +92,7 @@ class Coins(Game):
             "global_python": random,
             **{name: held[0] for name, held in self.own.items()},
         }
-        return float(action == (generators[self.luck].random() < 0.5))
+        return float(action == (generators[self.drawn_from].random() < 0.5))
 
 
 class SelfCopyingCoins(Coins):
@@ -107,8 +107,8 @@ class SelfCopyingCoins(Coins):
 class LockedCoins(Coins):
     """Cannot be deep-copied, but offers its state, live list and all."""
 
-    def __init__(self, luck="legacy"):
-        super().__init__(luck)
+    def __init__(self, generator="legacy"):
+        super().__init__(generator)
         self.lock = threading.Lock()
 
     def state_dict(self):
@@ -133,7 +133,7 @@ class SharedWorld(Game):
         return self.world["clock"]
 
 
-class SharedLuck(Game):
+class SharedGenerator(Game):
     def __deepcopy__(self, memo):
         twin = copy.copy(self)
         twin.taken = list(self.taken)

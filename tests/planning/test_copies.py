@@ -12,11 +12,11 @@ import pytest
 import qcade
 from qcade.envs.describe import build_and_describe
 from qcade.envs.source import Source
-from qcade.planning.copying import DeepCopier, SnapshotCopier
-from qcade.planning.snake import SnakeSimulator
+from qcade.planning.copies import DeepCopier, SnapshotCopier
+from qcade.planning.simulators import SnakeSimulator
 from tests.planning import games
 
-LUCKS = ["np_random", "legacy", "python", "slotted", "space", "global_numpy", "global_python"]
+GENERATORS = ["np_random", "legacy", "python", "slotted", "space", "global_numpy", "global_python"]
 
 
 def coins_called(game, **env_args):
@@ -24,16 +24,16 @@ def coins_called(game, **env_args):
 
 
 @pytest.mark.parametrize(
-    ("game", "luck"),
+    ("game", "generator"),
     [
-        *((games.Coins, luck) for luck in LUCKS),
+        *((games.Coins, generator) for generator in GENERATORS),
         (games.SelfCopyingCoins, "np_random"),
         (games.LockedCoins, "np_random"),
         (games.LockedCoins, "legacy"),
     ],
 )
-def test_cannot_call_the_next_toss(game, luck):
-    assert 15 <= coins_called(game, luck=luck) <= 45  # of 60: four deviations from a half
+def test_cannot_call_the_next_toss(game, generator):
+    assert 15 <= coins_called(game, generator=generator) <= 45  # of 60: four deviations from a half
 
 
 def test_exact_copies_would_call_every_toss(monkeypatch):
@@ -62,7 +62,7 @@ def test_snakes_playouts_do_not_know_the_next_apple():
         ("Breakout", {"sticky": 0.5}, SnapshotCopier, [2, 3] * 3),
     ],
 )
-def test_each_playout_has_its_own_luck(name, args, way, actions):
+def test_each_playout_has_its_own_randomness(name, args, way, actions):
     source = replace(Source.of(name), args=args)
     env, _ = build_and_describe(source)
     copier = way(env, source, 0)
@@ -111,15 +111,15 @@ def test_the_real_game_goes_as_if_nobody_had_planned(name, steps, monkeypatch):
     assert planned == [entry[1:] for entry in seen] and len(planned) == record["length"]
 
 
-@pytest.mark.parametrize("luck", ["global_numpy", "global_python"])
-def test_playouts_do_not_use_up_global_luck(luck):
+@pytest.mark.parametrize("generator", ["global_numpy", "global_python"])
+def test_playouts_do_not_use_up_the_global_generators(generator):
     def tosses(playouts):
         class Watched(games.Coins):
             def pay(self, action):
                 self.heads = [*getattr(self, "heads", []), super().pay(1)]
                 return sum(toss * 2.0**-place for place, toss in enumerate(self.heads))
 
-        return qcade.plan(Watched, playouts, 1, depth=1, env_args={"luck": luck}).returns
+        return qcade.plan(Watched, playouts, 1, depth=1, env_args={"generator": generator}).returns
 
     before = random.getstate(), np.random.get_state()[1].tolist()
     assert tosses(1) == tosses(3)
@@ -133,7 +133,7 @@ def test_playouts_do_not_use_up_global_luck(luck):
         ("Qbert", "no exact snapshots"),
         (games.Locked, "copying it raised TypeError: cannot pickle '_thread.lock'"),
         (games.SharedWorld, "another reward than the original"),
-        (games.SharedLuck, "shares a random generator"),
+        (games.SharedGenerator, "shares a random generator"),
         (games.LockedCoins(), "copying it raised TypeError"),
     ],
 )

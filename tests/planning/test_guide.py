@@ -8,10 +8,8 @@ import qcade
 from qcade.config.settings import Settings
 from qcade.envs.describe import describe
 from qcade.nets.network import QNetwork
-from qcade.planning.copied import as_learned
 from qcade.planning.guide import Guide
-from qcade.planning.guided import GuidedTree
-from qcade.spec import Actions, Field, Spec
+from qcade.planning.search import GuidedTree
 from tests.planning import games
 
 
@@ -33,14 +31,14 @@ def opinionated(env, q, **settings):
 @pytest.fixture
 def roots(monkeypatch):
     """Each move's root, as it was after the search."""
-    found, act = [], GuidedTree.act
+    found, act = [], GuidedTree.choose
 
     def watched(tree, row):
         action = act(tree, row)
         found.append(tree.root)
         return action
 
-    monkeypatch.setattr(GuidedTree, "act", watched)
+    monkeypatch.setattr(GuidedTree, "choose", watched)
     return found
 
 
@@ -77,14 +75,14 @@ def test_leaves_are_rated_in_batches(monkeypatch, roots):
 @pytest.mark.parametrize("name", ["Snake", "CartPole-v1"])
 def test_the_guide_remembers_each_branchs_own_history(name, monkeypatch, tmp_path):
     agent = untrained(qcade.make(name), frame_stack=2, memory="gru", memory_size=4, feedback=True)
-    priors, roots, rate, act = {}, [], GuidedTree._rate, GuidedTree.act
+    priors, roots, rate, act = {}, [], GuidedTree._rate, GuidedTree.choose
 
     def note_priors(tree, leaves, parents):
         rate(tree, leaves, parents)
         priors.update({leaf: list(leaf.values) for leaf in leaves})
 
     monkeypatch.setattr(GuidedTree, "_rate", note_priors)
-    monkeypatch.setattr(GuidedTree, "act", lambda t, row: (act(t, row), roots.append(t.root))[0])
+    monkeypatch.setattr(GuidedTree, "choose", lambda t, row: (act(t, row), roots.append(t.root))[0])
     qcade.plan(name, 12, 1, guide=agent, batch_size=4, max_steps=25, records="played.jsonl")
     record, env = json.loads((tmp_path / "played.jsonl").read_text()), qcade.make(name)
     observation, reward, previous = env.reset(seed=record["seed"])[0], 0, 0
@@ -96,12 +94,10 @@ def test_the_guide_remembers_each_branchs_own_history(name, monkeypatch, tmp_pat
     assert len(roots) > 5
 
 
-def test_rewards_are_shaped_as_the_guide_learned_them():
-    field, actions = Field("obs", (), "vector", (1,), "float32"), Actions((2,), (0,), None, "int64")
-    row = Spec((field,), actions, parts=("A", "B")).blank_rows(1)
-    row["reward"], row["life_lost"], row["last"] = [30, 5], [False, True], False
-    assert as_learned(row, Settings(reward_clip=1, life_terminal=True)) == (2, True)
-    assert as_learned(row, Settings(life_penalty=4, game_weights=(0.5, 2))) == (7, False)
+def test_rewards_are_shaped_as_the_guide_learned_them(roots):
+    agent = opinionated(games.Game(), [2.0, 4.0], gamma=0.5, reward_clip=0.5)
+    assert qcade.plan(games.Game, 1, 1, guide=agent, max_steps=1).mean == 1
+    assert roots[0].values == [2, (4 + 0.5 + 0.5 * 4) / 2]
 
 
 def test_a_guide_from_another_game_is_refused():

@@ -8,11 +8,10 @@ import pytest
 import qcade
 from qcade.envs.describe import describe
 from qcade.envs.writer import RowWriter
-from qcade.planning.copied import CopiedSimulator
-from qcade.planning.copying import DeepCopier
+from qcade.planning.copies import DeepCopier
 from qcade.planning.options import Options
-from qcade.planning.snake import SnakeSimulator, is_plain_snake
-from qcade.planning.tree import MOST_KEPT_MOVES, Node, Tree
+from qcade.planning.search import MOST_KEPT_MOVES, Node, Tree
+from qcade.planning.simulators import CopySimulator, SnakeSimulator, native_simulator
 from tests.planning import games
 
 
@@ -26,11 +25,11 @@ def moves(env, playouts, **options):
     row = spec.blank_rows(1)
     writer = RowWriter(spec, row)
     writer.reset(0, env.reset(seed=0))
-    copied = CopiedSimulator(DeepCopier(env, None, 0), spec, 0, None)
-    simulator = SnakeSimulator(env, 0) if is_plain_snake(env) else copied
+    copied = CopySimulator(DeepCopier(env, None, 0), spec, 0, None)
+    simulator = SnakeSimulator(env, 0) if native_simulator(env, spec, None) else copied
     tree = Tree(simulator, Options(**options), playouts, 0)
     while not row["last"][0]:
-        action = tree.act(row)
+        action = tree.choose(row).action
         yield tree
         writer.step(0, action, env.step(action))
 
@@ -148,3 +147,16 @@ def test_a_wrapped_snake_keeps_its_wrappers_rules():
 
 def test_plays_snake_well():
     assert plan("Snake", 100, 5, env_args={"size": 5}).mean >= 15
+
+
+def test_an_observer_sees_every_real_move_and_the_end():
+    seen = []
+
+    def observer(move):
+        seen.append((move.number, move.result[0], move.action, move.visits.tolist(), move.values))
+        assert move.env.unwrapped.taken == [6] * move.row["age"][0]
+
+    qcade.plan(games.Masked, 2, 2, method="flat", depth=0, workers=2, observer=observer)
+    moves = [(step, 1, [1, 1, 0]) for step in range(3)] + [(3, None, [0, 0, 0])]
+    assert [move[:4] for move in seen] == [(number, *move) for number in (0, 1) for move in moves]
+    np.testing.assert_equal(seen[0][4], [5, 6, np.nan])

@@ -6,7 +6,7 @@ from pathlib import Path
 from qcade.cli import flags
 from qcade.cli.output import Result, evaluation_result
 from qcade.cli.sweep import sweep_result
-from qcade.config.values import number
+from qcade.config.values import number, torso_name
 from qcade.errors import UsageError
 
 
@@ -26,7 +26,6 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def _retest(path: Path, args: argparse.Namespace) -> Result:
     from qcade.episodes import episode_count
-    from qcade.nets.bodies import torso_name
     from qcade.sweeps.api import worker_count
     from qcade.sweeps.jobs import Test
     from qcade.sweeps.retesting import Retest

@@ -63,6 +63,16 @@ def evaluation_result(evaluation: "Evaluation") -> Result:
         spread = f"from {min(returns):,.2f} to {max(returns):,.2f}"
         lines.append(f"  standard deviation {evaluation.std:,.2f}, {spread}")
     lines.append(f"  mean length {sum(evaluation.lengths) / evaluation.episodes:,.0f} steps")
+    if evaluation.seats:
+        outcomes = "{wins} won, {draws} drawn, {losses} lost"
+        lines.append("  " + outcomes.format(**vars(evaluation)))
+        for seat, own in evaluation.seats.items():
+            lines.append(f"    as the {seat} player: " + outcomes.format(**own))
+        opening = f"; random opening moves in each: {evaluation.opening_moves}"
+        lines.append(
+            f"  {evaluation.distinct_games} of the {evaluation.episodes} games were distinct"
+            + (opening if evaluation.opening_moves else "")
+        )
     if evaluation.clipped_mean is not None:
         lines.append(f"  clipped {evaluation.clipped_mean:,.2f}")
     for game, own in evaluation.games.items():

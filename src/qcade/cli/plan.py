@@ -22,6 +22,7 @@ _FLAGS = {
     "episodes": ("N", f"how many, for each budget ({options.EPISODES})"),
     "seed": ("N", "picks the episodes, as for eval (0)"),
     "max_steps": ("N", "cut each episode here"),
+    "opponent": ("random|plan:N|RUN", "in a game for two, whom the search plays (random)"),
     "method": ("uct|flat", "tree search, or flat Monte Carlo as a baseline (uct)"),
     "depth": ("N", f"random steps after a new leaf ({options.DEPTH}; guided, 0 outside Snake)"),
     "gamma": ("X", f"the discount ({options.GAMMA}, or the guide's)"),
@@ -96,7 +97,7 @@ def run(args: argparse.Namespace) -> Result:
     keywords: dict[str, Any] = {
         name: value for name in _FLAGS if (value := getattr(args, name)) is not None
     }
-    from qcade.planning.api import plan
+    from qcade.planning.plan import plan
 
     with _unwinding_on_sigterm():
         results = plan(

@@ -1,49 +1,30 @@
-"""Plays one whole episode by planning. It depends on its number alone, never on the process."""
+"""Plays a job's episodes, here or in workers. Each depends on its number, never on the process."""
 
 import contextlib
+import math
+import queue
+import random
+import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+import zlib
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qcade import user_code
 from qcade.envs.runner import Episode
-from qcade.envs.source import Env, Source
-from qcade.envs.writer import Misbehaved, RowWriter
-from qcade.errors import RunError, UsageError
-from qcade.planning.copied import CopiedSimulator, reshapes_rewards
-from qcade.planning.copying import CopierClass
-from qcade.planning.flat import Flat
-from qcade.planning.guided import GuidedTree
-from qcade.planning.luck import global_luck
-from qcade.planning.options import Options
-from qcade.planning.simulator import Simulator
-from qcade.planning.snake import SnakeSimulator, is_plain_snake
-from qcade.planning.tree import Tree
-from qcade.spec import Spec
-from qcade.state import derived_seed
-
-if TYPE_CHECKING:
-    from qcade.planning.guide import Guide
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that the episodes of one call share."""
-
-    source: Source
-    spec: Spec
-    copier: CopierClass
-    options: Options
-    guide: "Guide | None"
-    seed: int
-    step_cap: int | None
-
-    def seed_for(self, purpose: str, number: int) -> int:
-        """An "episode" gets the seed that `qcade eval` gives it."""
-        return derived_seed(derived_seed(self.seed, "evaluation"), purpose, number)
+from qcade.envs.source import Env
+from qcade.envs.writer import RowWriter
+from qcade.errors import RunError
+from qcade.planning.copies import global_seed, legal_actions
+from qcade.planning.jobs import Job, Player, reporting_failures, seeded_env
+from qcade.planning.search import Choice, Flat, GuidedTree, Simulator, Tree
+from qcade.planning.simulators import CopySimulator, mover_sign, native_simulator
+from qcade.processes import CannotTravel, Worker, WorkerLost
+from qcade.scores import Evaluation, as_match, summarize
+from qcade.state import Array, derived_seed
 
 
 class Task(NamedTuple):
@@ -53,81 +34,210 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True)
 class Played:
+    """With two players, the episode's return is that of the job's `player`."""
+
     playouts: int
     episode: Episode
     actions: list[int]
+    checksum: int  # of its actions and observations, to tell games apart
     cpu_seconds: float
 
 
-@contextlib.contextmanager
-def blamed_on_environment(when: str) -> Iterator[None]:
-    try:
-        yield
-    except (UsageError, RunError):
-        raise
-    except Misbehaved as error:
-        raise RunError(f"The environment failed {when}: {error}") from None
-    except Exception as error:
-        raise RunError(f"Planning failed {when}.\n{user_code.user_traceback(error)}") from None
+class Move(NamedTuple):
+    """A position of the real episode, and what is about to be done there."""
+
+    job: Job
+    playouts: int
+    number: int  # the episode's
+    seed: int  # its reset's
+    env: Env
+    row: Array  # of length 1, and overwritten by the next step
+    result: tuple[Any, ...]  # what reset or step returned
+    action: int | None  # None at the episode's end
+    values: Array  # for each action, from the mover's side; NaN where it has none
+    visits: Array
 
 
-@contextlib.contextmanager
-def built(source: Source, seed: int, render: bool = False) -> Iterator[Env]:
-    """An environment for one episode, with the luck that `reset` does not seed made repeatable."""
-    with global_luck(seed):
-        env = source.make(render=render)
-        try:
-            env.action_space.seed(seed)
-            yield env
-        finally:
-            if not source.is_instance:
-                env.close()
+Observer = Callable[[Move], object]
 
 
-def runs_on_bare_board(env: Env, guide: "Guide | None") -> bool:
-    return is_plain_snake(env) and not (guide and reshapes_rewards(guide.settings))
+class Game:
+    """One real episode."""
+
+    def __init__(self, job: Job, number: int, seed: int, cleanup: contextlib.ExitStack) -> None:
+        self.job, self.number, self.seed, self.cleanup = job, number, seed, cleanup
+        self.row, self.actions = job.spec.blank_rows(1), list[int]()
+        self.writer = RowWriter(job.spec, self.row)
+        self.env = cleanup.enter_context(seeded_env(job.source, self.seed_for("globals"), job.slot))
+        self.result: tuple[Any, ...] = self.env.reset(seed=seed)
+        self.writer.reset(0, self.result)
+        self.searches = self.seed_for("searches")
+
+    def seed_for(self, purpose: str) -> int:
+        return self.job.seed_for(purpose, self.number)
+
+    def step(self, action: int) -> None:
+        self.actions.append(action)
+        self.result = self.env.step(self.job.spec.actions.value(action))
+        self.writer.step(0, action, self.result)
+
+    def chooser(self, player: Player, role: str = "") -> Callable[[], Choice]:
+        """`role` gives each player random numbers of their own."""
+        if player.guide:
+            self.cleanup.enter_context(player.guide.configured())
+        if not player.playouts:
+            picks = random.Random(self.seed_for(role + "actions"))
+            return lambda: self._without_search(player, picks)
+        options, seed = player.options(self.env, self.job.spec), self.seed_for(role + "ties")
+        shared = (self._simulator(player, role), options, player.playouts, seed)
+        unguided = Flat if options.method == "flat" else Tree
+        search = GuidedTree(*shared, player.guide) if player.guide else unguided(*shared)
+
+        def choose() -> Choice:
+            with global_seed(derived_seed(self.searches, "move", len(self.actions))):
+                return search.choose(self.row)
+
+        return choose
+
+    def _simulator(self, player: Player, role: str) -> Simulator:
+        job, seed = self.job, self.seed_for(role + "playouts")
+        if native := native_simulator(self.env, job.spec, player.learned):
+            return native(self.env, seed)
+        assert job.copier is not None
+        copier = job.copier(self.env, job.source, self.seed_for(role + "copies"))
+        self.cleanup.callback(copier.close)
+        return CopySimulator(copier, job.spec, seed, player.learned)
+
+    def _without_search(self, player: Player, picks: random.Random) -> Choice:
+        legal = legal_actions(self.job.spec, self.row)
+        if player.guide is None:
+            return Choice(picks.choice([player.constant] if player.constant in legal else legal))
+        q = player.guide.rate(self.row, [None])[0][0].tolist()
+        values = {action: q[action] for action in legal}
+        explores = picks.random() < player.epsilon
+        return Choice(picks.choice(legal) if explores else max(legal, key=q.__getitem__), values)
+
+    def move(self, choice: Choice | None) -> Move:
+        count = self.job.spec.actions.count
+        values, visits = np.full(count, math.nan), np.zeros(count, np.int64)
+        if choice:
+            values[list(choice.values)] = list(choice.values.values())
+            visits[list(choice.visits)] = list(choice.visits.values())
+        position = (self.number, self.seed, self.env, self.row, self.result)
+        action = choice.action if choice else None
+        return Move(self.job, self.job.player.playouts, *position, action, values, visits)
 
 
-def _simulator(job: Job, env: Env, number: int, cleanup: contextlib.ExitStack) -> Simulator:
-    seed, learned = job.seed_for("playouts", number), job.guide.settings if job.guide else None
-    if runs_on_bare_board(env, job.guide):
-        return SnakeSimulator(env, seed)
-    copier = job.copier(env, job.source, job.seed_for("copies", number))
-    cleanup.callback(copier.close)
-    return CopiedSimulator(copier, job.spec, seed, learned)
-
-
-def _planner(job: Job, task: Task, env: Env, cleanup: contextlib.ExitStack) -> Tree | Flat:
-    simulator = _simulator(job, env, task.number, cleanup)
-    shared = (simulator, job.options, task.playouts, job.seed_for("ties", task.number))
-    if job.guide:
-        cleanup.enter_context(job.guide.configured())
-        return GuidedTree(*shared, job.guide)
-    return Flat(*shared) if job.options.method == "flat" else Tree(*shared)
-
-
-def play(job: Job, task: Task) -> Played:
+def play(job: Job, task: Task, observer: Observer | None = None) -> Played:
     started, spec, number = time.process_time(), job.spec, task.number
-    row, actions = spec.blank_rows(1), list[int]()
-    writer = RowWriter(spec, row)
+    job = replace(job, player=replace(job.player, playouts=task.playouts))
     returns, clipped = np.zeros((2, len(spec.parts)))
+    side, checksum = -1 if job.opponent and number % 2 else 1, 0
+    # Each opening is played twice, once from each seat.
+    opening = random.Random(job.seed_for("opening", number // 2))
+    when = f"in episode {number}"
+
+    def show(choice: Choice | None) -> None:
+        if observer:
+            with global_seed(0):  # whatever it draws, the game's random numbers are put back
+                observer(game.move(choice))
+
     with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(blamed_on_environment(f"in episode {number}"))
-        env = cleanup.enter_context(built(job.source, job.seed_for("globals", number)))
-        writer.reset(0, env.reset(seed=job.seed_for("episode", number)))
-        planner = _planner(job, task, env, cleanup)
-        searches = job.seed_for("searches", number)
+        with reporting_failures(when):
+            game = Game(job, number, job.seed_for("episode", number), cleanup)
+            choose = {side: game.chooser(job.player)}
+            if job.opponent:
+                choose[-side] = game.chooser(job.opponent, "opponent's ")
+        row, actions = game.row, game.actions
         while not row["last"][0] and len(actions) != job.step_cap:
-            with global_luck(derived_seed(searches, "move", len(actions))):
-                actions.append(planner.act(row))
-            writer.step(0, actions[-1], env.step(spec.actions.value(actions[-1])))
-            returns += row["reward"][0]
+            mover = mover_sign(spec, row)
+            with reporting_failures(when):
+                in_opening = len(actions) < job.opening_moves
+                choice = (
+                    Choice(opening.choice(legal_actions(spec, row)))
+                    if in_opening
+                    else choose[mover]()
+                )
+            show(choice)
+            with reporting_failures(when):
+                game.step(choice.action)
+            returns += side * mover * row["reward"][0]
             clipped += row["reward"][0].clip(-1, 1)
+            for name in ("prev_action", *(field.key for field in spec.fields)):
+                checksum = zlib.crc32(row[name].tobytes(), checksum)
+        show(None)
+    info = game.result[-1]
     episode = Episode(
         number,
         len(actions),
         tuple(returns.tolist()),
         tuple(clipped.tolist()) if spec.family != "other" else (),
         capped=len(actions) == job.step_cap and not row["terminal"][0],
+        info={key: np.asarray(info[key]).tolist() for key in job.log_info if key in info},
     )
-    return Played(task.playouts, episode, actions, time.process_time() - started)
+    return Played(task.playouts, episode, actions, checksum, time.process_time() - started)
+
+
+class _HostedJob:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def play(self, task: Task) -> Played:
+        played = play(self.job, task)
+        sys.stdout.flush()  # the worker will be killed, and the game's prints must not be lost
+        return played
+
+
+def _play_in_workers(job: Job, tasks: list[Task], count: int) -> Generator[Played, None, None]:
+    idle = queue.SimpleQueue[Worker]()
+
+    def play_in_a_worker(task: Task) -> Played:
+        worker = idle.get()
+        try:
+            played: Played = worker.call("play", task)
+            return played
+        except WorkerLost as error:
+            raise RunError(
+                f"The process playing episode {task.number} died with status {error.status}. "
+                "Use --workers 0 to see the failure in this one."
+            ) from None
+        finally:
+            idle.put(worker)
+
+    with contextlib.ExitStack() as cleanup:
+        workers = list[Worker]()
+        for _ in range(count):
+            workers.append(Worker(_HostedJob, job))
+            cleanup.callback(workers[-1].stop, 0)  # it holds nothing that needs saving
+        for worker in workers:
+            with contextlib.suppress(WorkerLost):  # its first episode reports that
+                worker.wait_until_built()
+            idle.put(worker)
+        threads = ThreadPoolExecutor(count)
+        cleanup.callback(threads.shutdown, cancel_futures=True)
+        for worker in workers:
+            cleanup.callback(worker.kill)  # first of all, which frees the threads
+        for future in as_completed([threads.submit(play_in_a_worker, task) for task in tasks]):
+            yield future.result()
+
+
+def play_all(
+    job: Job, tasks: list[Task], workers: int, observer: Observer | None = None
+) -> Generator[Played, None, None]:
+    """Each episode as it ends. Closing this ends every worker."""
+    count = min(workers, len(tasks))
+    guides_travel = all(player.guide.can_travel for player in job.players if player.guide)
+    if count > 1 and guides_travel and not (observer or job.source.is_instance):
+        with contextlib.suppress(CannotTravel):  # raised before any episode is played
+            yield from _play_in_workers(job, tasks, count)
+            return
+    for task in tasks:
+        yield play(job, task, observer)
+
+
+def summarize_played(job: Job, finished: list[Played]) -> Evaluation:
+    """`finished` is in the order of the episodes' numbers."""
+    evaluation = summarize([played.episode for played in finished], job.spec.parts)
+    if job.opponent is None:
+        return evaluation
+    return as_match(evaluation, [played.checksum for played in finished], job.opening_moves)

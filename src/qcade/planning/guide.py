@@ -17,7 +17,9 @@ Memory = tuple[Tensors, int]
 
 
 class Guide:
-    def __init__(self, network: QNetwork, threads: int) -> None:
+    def __init__(self, network: QNetwork, threads: int | None) -> None:
+        """With no `threads`, PyTorch is left as the caller has set it up."""
+        network.resample_noise(None)
         self.network, self.threads = network, threads
         self.settings, self.spec = network.settings, network.spec
         self.policy = Policy(network)
@@ -34,6 +36,8 @@ class Guide:
         return _rebuilt, (self.spec, self.settings, self.network.arrays(), self.threads)
 
     def configured(self) -> contextlib.AbstractContextManager[None]:
+        if self.threads is None:
+            return contextlib.nullcontext()
         return devices.configured(str(self.network.device), self.threads)
 
     @torch.inference_mode()
@@ -48,8 +52,9 @@ class Guide:
         return q, [(after, place) for place in range(len(rows))]
 
 
-def _rebuilt(spec: Spec, settings: Settings, weights: dict[str, Array], threads: int) -> Guide:
+def _rebuilt(
+    spec: Spec, settings: Settings, weights: dict[str, Array], threads: int | None
+) -> Guide:
     network = QNetwork(spec, settings)
     network.load_arrays(weights)
-    network.resample_noise(None)
     return Guide(network.place("cpu"), threads)

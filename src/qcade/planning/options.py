@@ -16,6 +16,8 @@ EXPLORATION = 1.0
 GUIDED_EXPLORATION = 0.7
 GUIDE_BATCH = 16
 MOST_PLAYOUTS = 10**6
+# Such games pay at the end, so a roll-out has to get there.
+TWO_PLAYERS: dict[str, Any] = dict(depth=200, gamma=0.99, exploration=0.5)
 
 
 @dataclass(frozen=True)

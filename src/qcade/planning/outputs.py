@@ -11,7 +11,8 @@ import numpy as np
 
 from qcade.envs.source import Env
 from qcade.errors import UsageError, import_extra, notes
-from qcade.planning.episodes import Job, Played, blamed_on_environment, built
+from qcade.planning.episodes import Played
+from qcade.planning.jobs import Job, reporting_failures, seeded_env
 from qcade.runs.files import output_kind, replacing, strict_json
 from qcade.scores import Evaluation
 
@@ -63,6 +64,7 @@ def save_records(path: Path, job: Job, episodes: list[Played]) -> None:
                 "seed": job.seed_for("episode", played.episode.number),
                 "return": sum(played.episode.returns),
                 "length": played.episode.length,
+                **({"seat": played.episode.number % 2} if job.opponent else {}),
                 "capped": played.episode.capped,
                 "cpu_seconds": round(played.cpu_seconds, 3),
                 "actions": [np.asarray(job.spec.actions.value(a)).tolist() for a in played.actions],
@@ -85,19 +87,20 @@ def _frame(env: Env) -> Any:
 
 
 def check_it_draws(job: Job) -> None:
-    with blamed_on_environment("while drawing"), built(job.source, 0, render=True) as env:
+    with reporting_failures("while drawing"), seeded_env(job.source, 0, render=True) as env:
         env.reset(seed=0)
         _frame(env)
 
 
 def _replayed(env: Env, job: Job, played: Played) -> Iterator[Any]:
-    total = 0.0
-    with blamed_on_environment("while drawing"):
-        env.reset(seed=job.seed_for("episode", played.episode.number))
+    total, seat = 0.0, played.episode.number % 2
+    with reporting_failures("while drawing"):
+        _, info = env.reset(seed=job.seed_for("episode", played.episode.number))
         yield _frame(env)
         for action in played.actions:
-            _, reward, terminated, truncated, _ = env.step(job.spec.actions.value(action))
-            total += np.asarray(reward).item()
+            sign = -1 if job.opponent and info["player"] != seat else 1
+            _, reward, terminated, truncated, info = env.step(job.spec.actions.value(action))
+            total += sign * np.asarray(reward).item()
             yield _frame(env)
             if terminated or truncated:
                 break
@@ -109,7 +112,7 @@ def save_video(path: Path, job: Job, played: Played) -> None:
     """Replays the episode's actions, so that no copy ever has to carry a window or a picture."""
     from qcade.video.video import write_video
 
-    with built(job.source, job.seed_for("globals", played.episode.number), render=True) as env:
+    with seeded_env(job.source, job.seed_for("globals", played.episode.number), render=True) as env:
         write_video(path, _replayed(env, job, played), env.metadata.get("render_fps") or FPS)
 
 

@@ -19,7 +19,7 @@ BAR_WIDTH = 30
 
 # Each is also a keyword of qcade.plan.
 _FLAGS = {
-    "episodes": ("N", f"how many, for each budget ({options.EPISODES})"),
+    "episodes": ("N", "how many, for each budget (20)"),
     "seed": ("N", "picks the episodes, as for eval (0)"),
     "max_steps": ("N", "cut each episode here"),
     "opponent": ("random|plan:N|RUN", "in a game for two, whom the search plays (random)"),

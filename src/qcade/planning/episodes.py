@@ -16,10 +16,10 @@ import numpy as np
 
 from qcade.envs.runner import Episode
 from qcade.envs.source import Env
-from qcade.envs.writer import RowWriter
+from qcade.envs.writer import RowWriter, blame_environment
 from qcade.errors import RunError
 from qcade.planning.copies import global_seed, legal_actions
-from qcade.planning.jobs import Job, Player, reporting_failures, seeded_env
+from qcade.planning.jobs import Job, Player, seeded_env
 from qcade.planning.search import Choice, Flat, GuidedTree, Simulator, Tree
 from qcade.planning.simulators import CopySimulator, mover_sign, native_simulator
 from qcade.processes import CannotTravel, Worker, WorkerLost
@@ -143,7 +143,7 @@ def play(job: Job, task: Task, observer: Observer | None = None) -> Played:
                 observer(game.move(choice))
 
     with contextlib.ExitStack() as cleanup:
-        with reporting_failures(when):
+        with blame_environment(when):
             game = Game(job, number, job.seed_for("episode", number), cleanup)
             choose = {side: game.chooser(job.player)}
             if job.opponent:
@@ -151,7 +151,7 @@ def play(job: Job, task: Task, observer: Observer | None = None) -> Played:
         row, actions = game.row, game.actions
         while not row["last"][0] and len(actions) != job.step_cap:
             mover = mover_sign(spec, row)
-            with reporting_failures(when):
+            with blame_environment(when):
                 in_opening = len(actions) < job.opening_moves
                 choice = (
                     Choice(opening.choice(legal_actions(spec, row)))
@@ -159,7 +159,7 @@ def play(job: Job, task: Task, observer: Observer | None = None) -> Played:
                     else choose[mover]()
                 )
             show(choice)
-            with reporting_failures(when):
+            with blame_environment(when):
                 game.step(choice.action)
             returns += side * mover * row["reward"][0]
             clipped += row["reward"][0].clip(-1, 1)

@@ -9,13 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qcade import user_code
 from qcade.config.settings import Settings
 from qcade.config.values import number
 from qcade.envs.describe import describe
 from qcade.envs.source import Env, Source, default_step_cap
-from qcade.envs.writer import Misbehaved, RowWriter
-from qcade.errors import RunError, UsageError
+from qcade.envs.writer import RowWriter, blame_environment
+from qcade.errors import UsageError
 from qcade.planning import options
 from qcade.planning.copies import CopierClass, choose_copier, global_seed, random_rows
 from qcade.planning.options import Options
@@ -76,18 +75,6 @@ class Job:
     def seed_for(self, purpose: str, number: int) -> int:
         """An "episode" gets the seed that `qcade eval` gives it."""
         return derived_seed(derived_seed(self.seed, "evaluation"), purpose, number)
-
-
-@contextlib.contextmanager
-def reporting_failures(when: str) -> Iterator[None]:
-    try:
-        yield
-    except (UsageError, RunError):
-        raise
-    except Misbehaved as error:
-        raise RunError(f"The environment failed {when}: {error}") from None
-    except Exception as error:
-        raise RunError(f"Playing failed {when}.\n{user_code.user_traceback(error)}") from None
 
 
 @contextlib.contextmanager
@@ -153,8 +140,8 @@ def prepare_job(
     slot: int = 0,
 ) -> Job:
     """Whatever can be refused is refused here, before any episode is played."""
-    with reporting_failures("before the first episode"), seeded_env(source, 0, slot) as env:
-        spec = describe(env)
+    with blame_environment("before the first episode"), seeded_env(source, 0, slot) as env:
+        spec = describe(env, source)
         if spec.players == 2:
             opponent = opponent or Player()
         elif opponent:

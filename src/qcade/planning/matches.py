@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from qcade.envs.source import Source
-from qcade.episodes import Interrupted, Terms, step_cap
+from qcade.envs.terms import Terms, step_cap
+from qcade.envs.writer import blame_environment
+from qcade.episodes import Interrupted
 from qcade.machine import usable_cores
 from qcade.nets.network import QNetwork
 from qcade.planning.copies import choose_copier
@@ -18,7 +20,6 @@ from qcade.planning.jobs import (
     needs_copies,
     prepare_job,
     read_opponent,
-    reporting_failures,
     seeded_env,
 )
 from qcade.scores import Evaluation
@@ -71,7 +72,7 @@ def advise(
     """
     player = Player(Guide(network, None), playouts)
     job = Job(source, network.spec, player, seed)
-    with reporting_failures("while choosing a move"), contextlib.ExitStack() as cleanup:
+    with blame_environment("while choosing a move"), contextlib.ExitStack() as cleanup:
         with seeded_env(source, 0) as env:
             if needs_copies(player, env, job.spec):
                 job = replace(job, copier=choose_copier(env, source, job.spec))

@@ -9,7 +9,6 @@ from qcade.config.values import choice, number
 from qcade.errors import UsageError
 
 PLAYOUTS = 100
-EPISODES = 20
 DEPTH = 20
 GAMMA = 0.95
 EXPLORATION = 1.0

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from qcade.envs.source import Env
+from qcade.envs.writer import blame_environment
 from qcade.errors import UsageError, import_extra, notes
 from qcade.planning.episodes import Played
-from qcade.planning.jobs import Job, reporting_failures, seeded_env
+from qcade.planning.jobs import Job, seeded_env
 from qcade.runs.files import output_kind, replacing, strict_json
 from qcade.scores import Evaluation
 
@@ -87,14 +88,14 @@ def _frame(env: Env) -> Any:
 
 
 def check_it_draws(job: Job) -> None:
-    with reporting_failures("while drawing"), seeded_env(job.source, 0, render=True) as env:
+    with blame_environment("while drawing"), seeded_env(job.source, 0, render=True) as env:
         env.reset(seed=0)
         _frame(env)
 
 
 def _replayed(env: Env, job: Job, played: Played) -> Iterator[Any]:
     total, seat = 0.0, played.episode.number % 2
-    with reporting_failures("while drawing"):
+    with blame_environment("while drawing"):
         _, info = env.reset(seed=job.seed_for("episode", played.episode.number))
         yield _frame(env)
         for action in played.actions:

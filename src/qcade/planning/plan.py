@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qcade.config.values import PathLike, number, read_settings
+from qcade.config.values import PathLike, read_settings
 from qcade.envs.source import Source
+from qcade.envs.terms import Terms, episode_count
 from qcade.errors import notes
 from qcade.machine import usable_cores
 from qcade.planning import outputs
 from qcade.planning.episodes import Observer, Played, Task, play_all, summarize_played
 from qcade.planning.jobs import Job, Player, as_agent, prepare_job, read_opponent
-from qcade.planning.options import EPISODES, PLAYOUTS, read_budgets, read_options
+from qcade.planning.options import PLAYOUTS, read_budgets, read_options
 
 if TYPE_CHECKING:
     from qcade.agent import Agent
@@ -68,24 +69,22 @@ def plan(
     plays `opponent`. `observer` sees every real move, and keeps the episodes in this process.
     """
     budgets = read_budgets(playouts)
-    count = EPISODES if episodes is None else number("episodes", episodes, int, 1, 10**6)
+    terms, count = Terms.read(seed, None, max_steps, env_args), episode_count(episodes)
     chosen = read_options(method, depth, gamma, exploration, batch_size, guide is not None)
-    if max_steps is not None:
-        max_steps = number("max_steps", max_steps, int, 1)
-    given = read_settings(dict(seed=seed, env_args=env_args, workers=workers, threads=threads))
+    given = read_settings(dict(workers=workers, threads=threads))
     files = outputs.Outputs.checked(records, video, plot, overwrite)
-    args, threads = given.get("env_args", {}), given.get("threads", 1)
+    threads = given.get("threads", 1)
     player = Player(playouts=budgets[0], given_options=chosen)
     if guide is None:
-        source = replace(Source.chosen(env), args=args)
+        source = Source.chosen(env).with_args(terms.env_args)
     else:
         from qcade.planning.guide import Guide
 
         agent = as_agent("guide", guide)
-        source = agent._source(env, args, evaluation=True)
+        source = agent._source(env, terms.env_args, evaluation=True)
         player = replace(player, guide=Guide(agent._network, threads))
     rival = None if opponent is None else read_opponent(opponent, threads)
-    job = prepare_job(source, player, rival, given.get("seed", 0), max_steps)
+    job = prepare_job(source, player, rival, terms.seed, terms.max_steps)
     if files.video:
         outputs.check_it_draws(job)
 

@@ -5,10 +5,20 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from gymnasium import spaces
 
-from qcade.export import _WindowMaximum
+import qcade
+from qcade.nets.bodies import WindowMaximum
+from tests import toys
 
-PIXELS = {"env": ":Noise", "env_args": {"kind": "pixels"}, "frame_stack": 3}
+JOYSTICK = spaces.MultiDiscrete([2, 2])
+SCREEN = spaces.Box(0, 255, (37, 41), np.uint8)
+PARTS = spaces.Dict(
+    board=spaces.Box(0, 1, (6, 6, 2), bool),
+    turn=spaces.Discrete(3, start=1),
+    place=spaces.Box(-1, 1, (2,), np.float64),
+)
+PIXELS = {"env": lambda: toys.Sampled(SCREEN, JOYSTICK), "frame_stack": 3}
 MEMORY = {"memory_size": 6, "window": 4}
 MODELS = {
     "vector": {"env": "CartPole-v1", "dueling": True, "normalize": True, "reward_scale": 0.5},
@@ -17,7 +27,7 @@ MODELS = {
     "quantile": {"env": "CartPole-v1", "head": "quantile", "atoms": 5, "noisy": True},
 }
 RARER = {
-    "parts": {"env": ":Noise", "env_args": {"kind": "parts"}, "torso": "grid", "frame_stack": 2},
+    "parts": {"env": lambda: toys.Sampled(PARTS, JOYSTICK), "torso": "grid", "frame_stack": 2},
     "impala": {**PIXELS, "torso": "impala", "head": "implicit", "atoms": 4, "layer_norm": True},
     "discrete": {"env": "FrozenLake-v1", "head": "categorical", "atoms": 7},
     "clipped": {**MEMORY, "memory": "gru", "next_value": "clipped"},
@@ -27,8 +37,18 @@ CASES = [pytest.param(settings, id=name) for name, settings in MODELS.items()] +
 ]
 
 
+TINY = dict(
+    algo="dqn", steps=60, learning_starts=40, replay_size=500, hidden=[8], batch_size=4, num_envs=1,
+    eval_episodes=0, out="run",
+)  # fmt: skip
+
+
+def train(env=toys.Walk, **settings):
+    return qcade.train(env, **TINY | settings)
+
+
 @pytest.mark.parametrize("settings", CASES)
-def test_onnxruntime_gives_the_agents_values(train, cli, settings):
+def test_onnxruntime_gives_the_agents_values(cli, settings):
     agent = train(**settings).agent
     status, output, messages = cli("export", "run", "--out", "a.onnx", "--json")
     assert (status, messages) == (0, "")
@@ -41,6 +61,7 @@ def test_onnxruntime_gives_the_agents_values(train, cli, settings):
         for port in session.get_inputs()
         if f"next_{port.name}" in ports["outputs"]
     }
+    assert (agent.network.inputs, agent.network.outputs) == ([*types], [*ports["outputs"]])
     env = agent.make_env()
     obs, reward, action = env.reset(seed=3)[0], 0.0, 0
     for step in range(6):
@@ -57,13 +78,14 @@ def test_onnxruntime_gives_the_agents_values(train, cli, settings):
 
 
 @pytest.mark.parametrize("shape", [(11, 11), (5, 14)])
-def test_pooling_by_indexing_equals_pytorchs(shape):
+def test_pooling_by_indexing_equals_pytorchs(shape, monkeypatch):
+    monkeypatch.setattr("qcade.nets.bodies.is_plain_host_tensor", lambda x: False)
     x = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
-    assert _WindowMaximum(6)(x).equal(torch.nn.AdaptiveMaxPool2d(6)(x))
+    assert WindowMaximum(6)(x).equal(torch.nn.AdaptiveMaxPool2d(6)(x))
 
 
 @pytest.mark.slow
-def test_a_torso_that_cannot_be_traced_writes_nothing(train, cli):
+def test_a_torso_that_cannot_be_traced_writes_nothing(cli):
     Path("own.py").write_text(
         "import torch\n"
         "class Torso(torch.nn.Module):\n"

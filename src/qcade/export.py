@@ -76,7 +76,7 @@ def _traced(step: FlatPolicy) -> bytes:
     indices = range(actions.count)
     about = {
         "action_names": [actions.name(index) for index in indices],
-        "action_values": [np.asarray(actions.value(index)).tolist() for index in indices],
+        "action_values": [actions.value(index, plain=True) for index in indices],
     }
     for key, value in about.items():
         model.metadata_props.add(key=key, value=json.dumps(value))

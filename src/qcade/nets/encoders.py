@@ -99,11 +99,6 @@ class Image(Encoder):
         self.register_buffer("offset", torch.zeros(height, width, self.shape[0]))
         self.register_buffer("scale", torch.full((height, width, self.shape[0]), self.unit))
 
-    def _channels_last(self, frames: Tensor) -> Tensor:
-        if len(self.field.shape) == 2:
-            return frames.unsqueeze(-1)
-        return frames.movedim(-3, -1) if self.field.channels_first else frames
-
     def forward(self, stacks: Tensor) -> Tensor:
         pixels = self._interleaved(stacks).float()  # a copy, so it may be changed
         in_place = pixels if is_plain_host_tensor(pixels) and not pixels.requires_grad else None
@@ -119,10 +114,10 @@ class Image(Encoder):
 
             planes = stacks.flatten(2).numpy().swapaxes(0, 1)
             return torch.from_numpy(cv2.merge(list(planes))).view(-1, *self.scale.shape)
-        return torch.cat(self._channels_last(stacks).unbind(1), -1)
+        return torch.cat(self.field.channels_last(stacks).unbind(1), -1)
 
     def calibrate(self, samples: Tensor) -> None:
-        frames = self._channels_last(samples).float()
+        frames = self.field.channels_last(samples).float()
         scale, mean = torch.full(frames.shape[-1:], self.unit), torch.zeros(frames.shape[1:])
         if self.settings.normalize:
             largest = frames.abs().amax((0, 1, 2))

@@ -82,6 +82,10 @@ def _windows(settings: Settings) -> Iterator[str]:
 
 
 def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
+    if spec.players == 1 and settings.opponent != "random":
+        yield "This game has one player, so leave out --opponent."
+    if spec.players == 2 and settings.stop_at is not None and settings.stop_on != "eval":
+        yield "A return from self-play says nothing of strength. Use --stop-on eval."
     if settings.game_weights and len(settings.game_weights) != len(spec.parts):
         yield f"game_weights needs one weight for each game. Give {len(spec.parts)}."
     if not spec.images and settings.torso != "mlp" and ":" not in settings.torso:

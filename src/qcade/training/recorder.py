@@ -2,11 +2,13 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from qcade.envs.runner import Tick
 from qcade.envs.source import Source
 from qcade.episodes import Evaluator
 from qcade.errors import RunError, UsageError, notes
+from qcade.nets.network import QNetwork
 from qcade.runs.checkpoint import Checkpoints
 from qcade.runs.files import writing
 from qcade.runs.logs import Log, Row
@@ -20,6 +22,9 @@ CHECKPOINT_SECONDS = 180.0
 WEIGHTS_SECONDS = 15.0  # for whoever is watching the folder
 CROWDED_EDGE = 0.25
 
+# Plays a network against the run's opponent, given a seed and a way to ask whether to stop.
+Match = Callable[[QNetwork, int, Callable[[], object]], Evaluation]
+
 
 class Recorder:
     def __init__(
@@ -30,8 +35,11 @@ class Recorder:
         about: State,
         signals: StopSignals,
         started: float,
+        match: Match | None = None,
     ) -> None:
-        """`about` goes into each manifest. `started` is when start-up began."""
+        """`about` goes into each manifest. `started` is when start-up began. In a game for
+        two, `match` evaluates."""
+        self.match = match
         self.experience, self.checkpoints, self.about = experience, checkpoints, about
         self.settings, self.progress = experience.settings, experience.progress
         self.folder, self.eval_source, self.signals = checkpoints.folder, eval_source, signals
@@ -89,6 +97,8 @@ class Recorder:
         seed = derived_seed(settings.seed, "evaluation at", self.progress.steps)
         while True:
             try:
+                if self.match:
+                    return self.match(network, seed, lambda: self.signals.received)
                 self.evaluator = self.evaluator or Evaluator(
                     self.eval_source,
                     settings,
@@ -115,6 +125,9 @@ class Recorder:
         if result.capped:
             cut = f"{result.capped} evaluation episodes were cut at {max(result.lengths):,} steps."
             self.experience.runner.say_once("cap", f"{cut} --eval-max-steps moves that cap.")
+        if result.seats:
+            counts = ("wins", "draws", "losses", "distinct_games")
+            row |= {f"eval_{name}": getattr(result, name) for name in counts}
         if result.clipped_mean is not None:
             row["eval_clipped_mean"] = result.clipped_mean
         for game, own in result.games.items():

@@ -1,4 +1,4 @@
-"""Who follows a run besides the terminal. These are options of a call, and are never stored."""
+"""The live page and TensorBoard, for a run. These are options of a call, and are never stored."""
 
 import contextlib
 from collections.abc import Callable
@@ -15,14 +15,14 @@ Monitor = Callable[[Row | None], None]
 
 
 @dataclass(frozen=True)
-class Viewing:
+class MonitorOptions:
     address: Address | None = None
     tensorboard: bool = False
 
     @classmethod
     def read(
         cls, watch: object, host: object, port: object, browser: object, tensorboard: object
-    ) -> "Viewing":
+    ) -> "MonitorOptions":
         address = Address.read(host, port, switch("browser", browser))
         watching = switch("watch", watch)
         if not watching and (host is not None or port is not None):
@@ -30,18 +30,21 @@ class Viewing:
         return cls(address if watching else None, switch("tensorboard", tensorboard))
 
 
+Viewing = MonitorOptions
+
+
 class Monitors:
     """Made before the run's folder is touched, so a missing extra or a busy port loses nothing."""
 
-    def __init__(self, viewing: Viewing, stack: contextlib.ExitStack) -> None:
-        self.tensorboard, self.server = viewing.tensorboard, None
-        if viewing.tensorboard:
+    def __init__(self, options: MonitorOptions, stack: contextlib.ExitStack) -> None:
+        self.tensorboard, self.server = options.tensorboard, None
+        if options.tensorboard:
             import_extra("tensorboard", "tensorboard")
-        if viewing.address:
+        if options.address:
             import_extra("aiohttp", "watch")
             from qcade.watch.server import Server
 
-            self.server = stack.enter_context(contextlib.closing(Server(viewing.address)))
+            self.server = stack.enter_context(contextlib.closing(Server(options.address)))
 
     def attach(self, run: Trainer | Finished, stack: contextlib.ExitStack) -> list[Monitor]:
         """Each wants every record of progress. A finished run still gets its event file."""

@@ -35,17 +35,17 @@ def add_play_flags(parser: flags.Parser) -> None:
 
 
 def start_playing(args: argparse.Namespace) -> "Playthrough":
-    number("seed", args.seed, int, 0, 2**31)  # it goes to the game as it is, so it must be small
     terms = flags.episode_terms(args)
+    number("seed", terms.seed, int, 0, 2**31)  # it goes to the game as it is, so it must be small
     agent = flags.load_agent(args.run, args)
     from qcade.video.playthrough import Playthrough
-    from qcade.watch.activity import is_training
+    from qcade.watch.saved import is_training
 
     network, source = agent._network, agent._source(None, terms.env_args, evaluation=True)
     # Past the slots of training, its evaluation and its own page, so that ports never clash.
     busy = is_training(Path(args.run).expanduser())
     slot = 2 * network.settings.num_envs + 1 if busy else 0
-    return Playthrough(network, source, terms.seed, terms.epsilon, terms.max_steps, slot)
+    return Playthrough(network, source, terms, slot)
 
 
 def add_arguments(parser: flags.Parser) -> None:
@@ -61,8 +61,7 @@ def run(args: argparse.Namespace) -> Result:
     with contextlib.closing(Server(address)) as server:
         from qcade.runs.folder import find_weights
         from qcade.training.signals import StopSignals
-        from qcade.watch.activity import await_first_weights
-        from qcade.watch.watching import watch
+        from qcade.watch.saved import await_first_weights, watch
 
         path = Path(args.run).expanduser()
         await_first_weights(path)

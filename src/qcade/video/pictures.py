@@ -22,7 +22,8 @@ def as_rgb(frame: Any) -> Array:
     if pixels.dtype != np.uint8:
         fractions = pixels.dtype.kind in "bf"
         values = np.nan_to_num(pixels.astype(np.float32))
-        values *= 255 if fractions and values.max() <= 1 else 1
+        if fractions and values.max() <= 1:
+            values *= 255
         pixels = values.round().clip(0, 255).astype(np.uint8)
     return np.ascontiguousarray(pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3])
 
@@ -56,10 +57,7 @@ def observed_tiles(field: Field, stack: Array) -> list[Array]:
 
     Values are stretched over the whole stack, so that a board of 0, 1 and 2 is visible.
     """
-    if len(field.shape) == 2:
-        stack = stack[..., None]
-    elif field.channels_first:
-        stack = np.moveaxis(stack, 1, -1)
+    stack = field.channels_last(stack)
     if stack.dtype != np.uint8 or stack.max() < 32:
         values = np.nan_to_num(stack.astype(float), posinf=0, neginf=0)
         low = min(0.0, values.min())

@@ -4,17 +4,15 @@ import contextlib
 import io
 import os
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from qcade import user_code
 from qcade.acting import epsilon_greedy
 from qcade.envs.describe import describe
 from qcade.envs.source import Env, Source
-from qcade.envs.writer import Misbehaved, RowWriter
-from qcade.episodes import check_fits, step_cap
+from qcade.envs.terms import Terms, check_fits, step_cap
+from qcade.envs.writer import RowWriter, blame_environment
 from qcade.errors import RunError, UsageError, notes
 from qcade.nets.network import QNetwork, Tensors
 from qcade.policy import Policy
@@ -28,7 +26,7 @@ MOST_NUMBERS = 64
 
 
 @dataclass(frozen=True)
-class Moment:
+class TimeStep:
     """An observation and what the network makes of it, before the action is taken."""
 
     spec: Spec
@@ -43,7 +41,7 @@ class Moment:
     over: bool
 
     def observed(self) -> Array | str:
-        """What stands in for the screen of a game that has none."""
+        """The observation, to show for a game that has no screen."""
         if self.spec.images:
             latest = [(field, self.stacks[field.name][-1:]) for field in self.spec.images]
             return side_by_side([tile for pair in latest for tile in observed_tiles(*pair)])
@@ -54,14 +52,16 @@ class Moment:
     def numbers(self) -> list[tuple[str, float]]:
         """The first entries of the newest observation that are not in an image."""
         return [
-            (field.name + f"[{index}]" * (field.size > 1), float(value))
+            (f"{field.name}[{index}]" if field.size > 1 else field.name, float(value))
             for field in self.spec.fields
             if field.kind != "image"
             for index, value in enumerate(self.stacks[field.name][-1].ravel()[:MOST_NUMBERS])
         ][:MOST_NUMBERS]
 
 
-def rate(policy: Policy, rows: Array, state: Tensors) -> tuple[Array, dict[str, Array], Tensors]:
+def evaluate_row(
+    policy: Policy, rows: Array, state: Tensors
+) -> tuple[Array, dict[str, Array], Tensors]:
     """The first row's Q-values and stacks of frames, and the next state. It changes nothing."""
     q, following = policy.q_values(rows, state)
     row = policy.tensors(rows)
@@ -70,16 +70,6 @@ def rate(policy: Policy, rows: Array, state: Tensors) -> tuple[Array, dict[str, 
         for field in policy.network.spec.fields
     }
     return q[0], stacks, following
-
-
-@contextlib.contextmanager
-def _blaming_the_environment() -> Iterator[None]:
-    try:
-        yield
-    except Misbehaved as error:
-        raise RunError(f"The environment failed: {error}") from None
-    except Exception as error:
-        raise RunError(f"The environment failed.\n{user_code.user_traceback(error)}") from None
 
 
 def _build(source: Source, slot: int) -> Env:
@@ -97,27 +87,19 @@ def _build(source: Source, slot: int) -> Env:
 class Playthrough:
     """Episode n, from 1, is reset with the seed `seed + n - 1`."""
 
-    moment: Moment
+    now: TimeStep
 
-    def __init__(
-        self,
-        network: QNetwork,
-        source: Source,
-        seed: int = 0,
-        epsilon: float | None = None,
-        max_steps: int | None = None,
-        slot: int = 0,
-    ) -> None:
+    def __init__(self, network: QNetwork, source: Source, terms: Terms, slot: int = 0) -> None:
         network.resample_noise(None)
         self.network, self.policy = network, Policy(network)
-        self.seed, self.episode, self.renders = seed, 0, True
-        self.epsilon = network.settings.eval_epsilon if epsilon is None else epsilon
+        self.seed, self.episode, self.renders = terms.seed, 0, True
+        self.epsilon = network.settings.eval_epsilon if terms.epsilon is None else terms.epsilon
         self.name, self.env = source.name.text, _build(source, slot)
         with contextlib.ExitStack() as on_error:
             on_error.callback(self.close)
-            self.spec = describe(self.env)
+            self.spec = describe(self.env, source)
             check_fits(network.spec, self.spec, self.name)
-            self.cap = max_steps or step_cap(self.spec, network.settings)
+            self.cap = terms.max_steps or step_cap(self.spec, network.settings)
             self.rows = self.spec.blank_rows(1)
             self.writer = RowWriter(self.spec, self.rows)
             self.restart()
@@ -136,33 +118,36 @@ class Playthrough:
         self.generator = np.random.default_rng(derived_seed(seed, "actions"))
         self.state = self.policy.initial_state(1)
         self.values: deque[float] = deque(maxlen=TRACE_STEPS)
-        with _blaming_the_environment():
+        with blame_environment():
             self.writer.reset(0, self.env.reset(seed=seed))
         self._arrive(np.zeros(len(self.spec.parts)))
 
     def step(self, action: int | None = None) -> None:
         """Takes the agent's action, or a person's if the mask allows it."""
-        if action is None or not self.moment.allowed[action]:
-            action = self.moment.action
-        with _blaming_the_environment():
+        if action is None or not self.now.allowed[action]:
+            action = self.now.action
+        with blame_environment():
             self.writer.step(0, action, self.env.step(self.spec.actions.value(action)))
-        self._arrive(self.moment.scores + self.rows["reward"][0])
+        self._arrive(self.now.scores + self.rows["reward"][0])
 
     def _arrive(self, scores: Array) -> None:
-        q, stacks, self.state = rate(self.policy, self.rows, self.state)
+        q, stacks, self.state = evaluate_row(self.policy, self.rows, self.state)
         row = self.rows[0]
         allowed = row["mask"].copy() if self.spec.masked else np.ones(len(q), bool)
         action = int(epsilon_greedy(q[None], allowed[None], self.epsilon, self.generator)[0])
         self.values.append(float(q[allowed].max()))
         step, values = int(row["age"]), list(self.values)
         over = bool(row["last"]) or step == self.cap
-        self.moment = Moment(
+        self.now = TimeStep(
             self.spec, self.episode, step, stacks, q, allowed, action, scores, values, over
         )
 
     def screen(self) -> Array | str | None:
         """None if the game cannot draw itself."""
-        if self.renders and self.env.render_mode is not None:
+        if not self.renders:
+            return None
+        reason = ""
+        if self.env.render_mode is not None:
             try:
                 drawn: object = self.env.render()
                 drawn = drawn.getvalue() if isinstance(drawn, io.StringIO) else drawn
@@ -170,10 +155,7 @@ class Playthrough:
             except Exception as error:
                 first_line = str(error).partition("\n")[0]
                 reason = f" ({type(error).__name__}: {first_line})"
-        else:
-            reason = ""
-        if self.renders:
-            notes.warning(f"{self.name} does not render{reason}, so its observation is shown.")
+        notes.warning(f"{self.name} does not render{reason}, so its observation is shown.")
         self.renders = False
         return None
 

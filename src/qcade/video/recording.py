@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from qcade.state import Array
-from qcade.video.lettering import font
 from qcade.video.pictures import fitted
-from qcade.video.playthrough import Moment, Playthrough
+from qcade.video.playthrough import Playthrough, TimeStep
+from qcade.video.text import font
 from qcade.video.video import video_picture
 
 PANEL_WIDTH, MARGIN, ROW, TRACE_HEIGHT = 340, 16, 20, 56
@@ -16,30 +16,30 @@ MOST_BARS = 18
 _PAPER, _INK, _FAINT, _CHOSEN = "#14171c", "#e8ebf0", "#5b6676", "#ffb238"
 
 
-def _panel(moment: Moment, height: int) -> Array:
+def _panel(now: TimeStep, height: int) -> Array:
     """With too many actions to list, it shows the chosen one and the best of the rest."""
-    q, spec = np.nan_to_num(moment.q), moment.spec
-    ranking = np.lexsort((-q, ~moment.allowed, np.arange(len(q)) != moment.action))
+    q, spec = np.nan_to_num(now.q), now.spec
+    ranking = np.lexsort((-q, ~now.allowed, np.arange(len(q)) != now.action))
     listed = sorted(ranking[:MOST_BARS].tolist())
     height = max(height, (len(listed) + 3) * ROW + TRACE_HEIGHT + 3 * MARGIN)
     panel = Image.new("RGB", (PANEL_WIDTH, height), _PAPER)
     draw, right, small = ImageDraw.Draw(panel), PANEL_WIDTH - MARGIN, font(13)
-    draw.text((MARGIN, MARGIN), f"score {moment.scores.sum():,.6g}", _INK, font(16))
-    draw.text((right, MARGIN + 2), f"step {moment.step:,}", _INK, small, anchor="ra")
+    draw.text((MARGIN, MARGIN), f"score {now.scores.sum():,.6g}", _INK, font(16))
+    draw.text((right, MARGIN + 2), f"step {now.step:,}", _INK, small, anchor="ra")
     if len(spec.parts) > 1:
-        each = (f"{game} {own:,.6g}" for game, own in zip(spec.parts, moment.scores, strict=True))
+        each = (f"{game} {own:,.6g}" for game, own in zip(spec.parts, now.scores, strict=True))
         draw.text((MARGIN, MARGIN + ROW), "  ".join(each), _INK, small)
     # Actions differ by far less than they are worth, so the bars span their range and not zero.
     low, span = q[listed].min(), max(np.ptp(q[listed]), 0.02 * abs(q[listed]).max(), 1e-9)
     for row, action in enumerate(listed):
         top = MARGIN + (row + 2) * ROW
-        chosen = action == moment.action and not moment.over
-        ink = _CHOSEN if chosen else _INK if moment.allowed[action] else _FAINT
+        chosen = action == now.action and not now.over
+        ink = _CHOSEN if chosen else _INK if now.allowed[action] else _FAINT
         draw.text((MARGIN, top), " ".join(spec.actions.name(action).split())[:13], ink, small)
         end = 136 + round(112 * (q[action] - low) / span)
         draw.rectangle((128, top + 2, end, top + ROW - 7), _CHOSEN if chosen else _FAINT)
-        draw.text((right, top), f"{moment.q[action]:.4g}", ink, small, anchor="ra")
-    values, bottom = np.nan_to_num(moment.values), height - MARGIN
+        draw.text((right, top), f"{now.q[action]:.4g}", ink, small, anchor="ra")
+    values, bottom = np.nan_to_num(now.values), height - MARGIN
     draw.text((MARGIN, bottom - TRACE_HEIGHT - ROW), f"value {values[-1]:.4g}", _INK, small)
     across = np.linspace(MARGIN, right, max(len(values), 100))
     up = bottom - TRACE_HEIGHT * (values - values.min()) / (np.ptp(values) or 1)
@@ -58,18 +58,18 @@ class Recording:
     def __iter__(self) -> Iterator[Array]:
         play, size = self.play, None
         while True:
-            moment, screen = play.moment, play.screen()
-            picture = video_picture(moment.observed() if screen is None else screen)
+            now, screen = play.now, play.screen()
+            picture = video_picture(now.observed() if screen is None else screen)
             if self.q_values:
                 size = size or picture.shape[:2]  # the panel stays put when a screen changes size
-                panel = _panel(moment, size[0])
+                panel = _panel(now, size[0])
                 picture = np.hstack([fitted(picture, len(panel), size[1]), panel])
             yield picture
-            if not moment.over:
+            if not now.over:
                 play.step()
                 continue
-            self.returns.append(float(moment.scores.sum()))
-            self.lengths.append(moment.step)
+            self.returns.append(float(now.scores.sum()))
+            self.lengths.append(now.step)
             if len(self.returns) == self.episodes:
                 return
             play.restart()

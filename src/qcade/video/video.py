@@ -14,6 +14,7 @@ from qcade.errors import UsageError, import_extra
 from qcade.runs.files import output_kind, replacing
 from qcade.state import Array
 from qcade.video.pictures import as_rgb, at_viewing_size, fitted
+from qcade.video.text import text_picture
 
 LEAST_SIDE, MOST_SIDE = 400, 1920
 # Browsers play a GIF that asks for more at 10 frames a second.
@@ -30,8 +31,6 @@ def check_video(path: Path) -> str:
 
 
 def video_picture(frame: Array | str) -> Array:
-    from qcade.video.lettering import text_picture
-
     try:
         picture = text_picture(frame) if isinstance(frame, str) else as_rgb(frame)
     except ValueError as error:
@@ -78,7 +77,7 @@ def _with_palettes(pictures: Iterable[Array]) -> Iterator[Any]:
     """Keeps the first frame's palette wherever it serves, since only then are changes stored."""
     from PIL import Image
 
-    first, strayed = None, False
+    first, had_own_palette = None, False
     for picture in pictures:
         image = Image.fromarray(picture)
         indexed = image.quantize(palette=first, dither=Image.Dither.NONE) if first else image
@@ -92,5 +91,5 @@ def _with_palettes(pictures: Iterable[Array]) -> Iterator[Any]:
         palette[: len(colours), 0], palette[: len(colours), 1:] = 255, colours
         # FFmpeg would compare indices with a frame that had another palette. Changing the spare
         # entry makes it store this one whole.
-        palette[-1, -1], strayed = strayed, misfit
+        palette[-1, -1], had_own_palette = had_own_palette, misfit
         yield np.asarray(indexed), palette

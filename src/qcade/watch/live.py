@@ -1,24 +1,62 @@
-"""`train --watch`: the page for a run in progress. With no page open, it does nothing."""
+"""`train --watch`: the page for a run in progress. With no page open, it does nothing.
+
+A worker process plays the game, so that it shares no generator, lock or crash with the run.
+"""
 
 import queue
+import threading
 import time
 from collections import deque
+from typing import Any
 
 import numpy as np
 
+from qcade import user_code
+from qcade.config.settings import Settings
 from qcade.envs.source import Source
-from qcade.runs.curves import History, curves_message
-from qcade.runs.files import strict_json
+from qcade.envs.terms import Terms
+from qcade.errors import RunError, UsageError
+from qcade.nets.network import QNetwork
+from qcade.processes import CannotTravel, Worker, WorkerLost
+from qcade.runs.curves import History
 from qcade.runs.logs import Row
+from qcade.spec import Spec
+from qcade.state import Array
 from qcade.training.loop import Trainer
-from qcade.video.playthrough import TRACE_STEPS, Moment, rate
-from qcade.watch.scene import scene
+from qcade.video.playthrough import TRACE_STEPS, Playthrough, TimeStep, evaluate_row
+from qcade.watch.playback import Message, Playback, frame_of, serve
+from qcade.watch.saved import REFRESH_SECONDS, publish_curves
 from qcade.watch.server import Server
-from qcade.watch.show import Command
-from qcade.watch.stand_in import StandIn, notice, pack_game
 
-REFRESH_SECONDS = 1.0
 PAUSED_SECONDS = 0.05
+STOP_SECONDS = 2.0
+
+Weights = tuple[dict[str, Array], int]  # and the step that they are from
+
+
+class WatchedGame:
+    """Lives in the worker. The game starts with the first weights."""
+
+    def __init__(self, spec: Spec, settings: Settings, source: Source, torso: Any) -> None:
+        if torso is not None:
+            user_code.OBJECTS[settings.torso] = torso
+        self.network, self.source = QNetwork(spec, settings).place("cpu"), source
+        self.playback: Playback | None = None
+
+    def update(self, commands: list[Message], weights: Weights | None) -> Any:
+        if weights:
+            self.network.load_arrays(weights[0])
+            if self.playback is None:
+                slot = 2 * self.network.settings.num_envs
+                play = Playthrough(self.network, self.source, Terms(), slot)
+                self.playback = Playback(play, weights[1])
+            self.playback.weights_step = weights[1]
+        assert self.playback is not None
+        return self.playback.update(commands)
+
+    def close(self) -> None:
+        if self.playback:
+            self.playback.play.close()
 
 
 def _spare_environment(trainer: Trainer) -> Source | None:
@@ -32,30 +70,28 @@ def _spare_environment(trainer: Trainer) -> Source | None:
 class LiveView:
     def __init__(self, trainer: Trainer, server: Server) -> None:
         self.trainer, self.server = trainer, server
-        self.watched = self.paused = False
-        self.commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
-        self.stand_in: StandIn | None = None
+        self.watched = self.paused = self.closing = False
+        self.source = _spare_environment(trainer)
+        self.worker: Worker | None = None
+        self.commands: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self.unsent: deque[Weights] = deque(maxlen=1)
         self.history = History(trainer.folder.metrics)
         self.refreshed_at = -REFRESH_SECONDS
         self.values: deque[float] = deque(maxlen=TRACE_STEPS)
-        source, settings = _spare_environment(trainer), trainer.settings
-        self.game = None if source is None else pack_game(trainer.experience.learner.acting, source)
-        about = {"run": trainer.folder.path.name, "env": settings.env, "algo": settings.algo}
-        server.publish("about", strict_json({"kind": "about", **about}))
-        self._publish_frame(notice("Starting the game…"))
+        settings = trainer.settings
+        server.publish("about", run=trainer.folder.path.name, env=settings.env, algo=settings.algo)
+        server.publish("frame", kind="notice", notice="Starting the game…")
         self._publish_status()
-        server.start(self._obey)
+        server.start(self._handle)
 
-    def _obey(self, command: Command) -> None:
+    def _handle(self, command: Message) -> None:
         """On the server's thread."""
-        do, value = command.get("do"), command.get("value")
-        if do == "pause_training":
-            self.paused = value is True
-            return
-        if do == "watched":
-            self.watched = bool(value)
-        if self.game:
-            self.commands.put({"do": do, "value": value})  # no other keys, such as weights
+        if command.get("do") == "pause_training":
+            self.paused = command.get("value") is True
+        elif self.source:
+            self.commands.put(command)
+        if command.get("do") == "watched":
+            self.watched = command["value"]
 
     def show(self, row: Row | None) -> None:
         """Between ticks. While training is paused, this does not return."""
@@ -72,52 +108,66 @@ class LiveView:
     def _update(self, paused: bool = False) -> None:
         network, step = self.trainer.experience.learner.acting, self.trainer.progress.steps
         self._publish_status(paused)
-        if not self.game:
-            self._mirror()
-        elif not self.stand_in and not self.trainer.outcome:
-            self.stand_in = StandIn(self.game, network, step, self.commands, self._publish_frame)
         if time.monotonic() > self.refreshed_at + REFRESH_SECONDS or self.trainer.outcome:
-            if self.stand_in:
-                self.stand_in.send_weights(network, step)
-            if self.history.refresh():
-                self.server.publish("curves", curves_message(self.history))
+            if self.source:
+                self.unsent.append((network.arrays(), step))
+            publish_curves(self.history, self.server)
             self.refreshed_at = time.monotonic()
+        if self.source and not self.worker and not self.trainer.outcome:
+            torso = user_code.OBJECTS.get(network.settings.torso)
+            try:
+                self.worker = Worker(
+                    WatchedGame, network.spec, network.settings, self.source, torso
+                )
+                threading.Thread(target=self._relay, args=(self.worker,), daemon=True).start()
+            except CannotTravel:
+                self.source = None
+        if not self.source:
+            self._publish_training_environment()
 
-    def _publish_frame(self, frame: str) -> None:
-        self.server.publish("frame", frame)
+    def _relay(self, worker: Worker) -> None:
+        """On a thread of its own, so that training never waits for the watched game."""
+
+        def update(commands: list[Message]) -> Any:
+            return worker.call("update", commands, self.unsent.pop() if self.unsent else None)
+
+        try:
+            worker.wait_until_built()
+            serve(update, self.commands, self.server.publish, lambda: self.closing)
+        except (UsageError, RunError, CannotTravel, WorkerLost) as error:
+            if not self.closing:
+                notice = f"The watched game has stopped: {error}\nTraining goes on."
+                self.server.publish("frame", kind="notice", notice=notice)
 
     def _publish_status(self, paused: bool = False) -> None:
         trainer = self.trainer
-        status = {
-            "kind": "training",
-            "paused": paused,
-            "stopped_by": trainer.outcome and trainer.outcome.stopped_by,
-            "step": trainer.progress.steps,
-            "steps": trainer.settings.steps,
-            "epsilon": trainer.experience.epsilon,
-            "seconds_left": trainer.progress.seconds_left(trainer.settings),
-        }
-        self.server.publish("training", strict_json(status))
+        self.server.publish(
+            "training",
+            paused=paused,
+            stopped_by=trainer.outcome and trainer.outcome.stopped_by,
+            step=trainer.progress.steps,
+            steps=trainer.settings.steps,
+            epsilon=trainer.experience.epsilon,
+            seconds_left=trainer.progress.seconds_left(trainer.settings),
+        )
 
-    def _mirror(self) -> None:
-        """Shows the first training environment's observation, without touching it."""
-        experience, step = self.trainer.experience, self.trainer.progress.steps
+    def _publish_training_environment(self) -> None:
+        """The first one's observation, without touching it."""
+        experience, progress = self.trainer.experience, self.trainer.progress
         rows, spec = experience.runner.rows, experience.spec
-        q, stacks, _ = rate(experience.actor.policy, rows, experience.actor.state)
+        q, stacks, _ = evaluate_row(experience.actor.policy, rows, experience.actor.state)
         allowed = rows["mask"][0] if spec.masked else np.ones(len(q), bool)
         best = int(np.where(allowed, q, -np.inf).argmax())
         self.values.append(float(q[best]))
-        episode, age, scores = (
-            experience.progress.episodes + 1,
-            rows["age"][0],
-            experience.runner.returns[0],
+        place = progress.episodes + 1, int(rows["age"][0])
+        scores = experience.runner.returns[0]
+        now = TimeStep(spec, *place, stacks, q, allowed, best, scores, list(self.values), False)
+        frame = frame_of(now, None)
+        self.server.publish(
+            "frame", **frame, controls=False, returns=[], weights_step=progress.steps
         )
-        moment = Moment(
-            spec, episode, int(age), stacks, q, allowed, best, scores, list(self.values), False
-        )
-        controls = {"kind": "frame", "controls": False, "returns": [], "weights_step": step}
-        self._publish_frame(strict_json(scene(moment, None) | controls))
 
     def close(self) -> None:
-        if self.stand_in:
-            self.stand_in.close()
+        self.closing = True
+        if self.worker:
+            self.worker.stop(STOP_SECONDS)

@@ -11,17 +11,12 @@ from typing import Any
 from aiohttp import WSMsgType, web
 
 from qcade.errors import tell
+from qcade.runs.files import strict_json
 from qcade.watch.address import Address, open_browser
 
 # These are all that is served: no request ever becomes a path.
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/theme.css": ("theme.css", "text/css"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
-    "/joystick.js": ("joystick.js", "text/javascript"),
-}
+_FILES = ("theme.css", "page.css", "page.js", "charts.js", "joystick.js")
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src data:; connect-src 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -62,11 +57,11 @@ class Server:
         self.loop = asyncio.new_event_loop()
         self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
 
-    def start(self, obey: Callable[[dict[str, Any]], None]) -> None:
-        """`obey` gets each command on the server's thread, and "watched" as pages come and go."""
-        self.obey = obey
+    def start(self, on_command: Callable[[dict[str, Any]], None]) -> None:
+        """Commands arrive on the server's thread, with "watched" as pages come and go."""
+        self.on_command = on_command
         app = web.Application(middlewares=[self._guard])
-        app.add_routes([web.get(path, self._file) for path in _FILES])
+        app.add_routes([web.get(f"/{name}", self._file) for name in ("", *_FILES)])
         app.add_routes([web.get("/socket", self._socket)])
         self.runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         self.thread.start()
@@ -76,8 +71,9 @@ class Server:
         if self.address.browser:
             open_browser(self.url)
 
-    def publish(self, kind: str, message: str) -> None:
+    def publish(self, kind: str, /, **content: Any) -> None:
         """From any thread."""
+        message = strict_json({"kind": kind, **content})
         with contextlib.suppress(RuntimeError):  # the server has closed
             self.loop.call_soon_threadsafe(self._share, kind, message)
 
@@ -94,14 +90,14 @@ class Server:
         await web.SockSite(self.runner, self.listener).start()
 
     async def _shut(self) -> None:
-        async def part(viewer: _Viewer) -> None:
+        async def disconnect(viewer: _Viewer) -> None:
             with contextlib.suppress(ConnectionError, TimeoutError):
                 async with asyncio.timeout(0.5):
                     while viewer.waiting:
                         await viewer.socket.send_str(viewer.waiting.popitem()[1])
                     await viewer.socket.close()
 
-        await asyncio.gather(*map(part, self.viewers))
+        await asyncio.gather(*map(disconnect, self.viewers))
         await self.runner.cleanup()
 
     def _share(self, kind: str, message: str) -> None:
@@ -119,9 +115,11 @@ class Server:
         return await handler(request)
 
     async def _file(self, request: web.Request) -> web.Response:
-        name, kind = _FILES[request.path]
+        name = request.path[1:] or "index.html"
         text = (resources.files("qcade.watch") / "page" / name).read_text("utf-8")
-        return web.Response(text=text, content_type=kind, headers=_HEADERS)
+        return web.Response(
+            text=text, content_type=_TYPES[name.partition(".")[2]], headers=_HEADERS
+        )
 
     async def _socket(self, request: web.Request) -> web.WebSocketResponse:
         socket = web.WebSocketResponse(
@@ -130,19 +128,19 @@ class Server:
         await socket.prepare(request)
         viewer = _Viewer(socket, self.latest)
         self.viewers.add(viewer)
-        self.obey({"do": "watched", "value": True})
+        self.on_command({"do": "watched", "value": True})
         delivery = asyncio.create_task(viewer.deliver())
         try:
             async for message in socket:
                 if message.type is WSMsgType.TEXT:
-                    self._hear(viewer, message.data)
+                    self._receive(viewer, message.data)
         finally:
             delivery.cancel()
             self.viewers.remove(viewer)
-            self.obey({"do": "watched", "value": bool(self.viewers)})
+            self.on_command({"do": "watched", "value": bool(self.viewers)})
         return socket
 
-    def _hear(self, viewer: _Viewer, text: str) -> None:
+    def _receive(self, viewer: _Viewer, text: str) -> None:
         try:
             command = json.loads(text)
         except (ValueError, RecursionError):
@@ -151,4 +149,4 @@ class Server:
             viewer.unseen = max(0, viewer.unseen - 1)
             viewer.wake.set()
         elif isinstance(command, dict) and command.get("do") != "watched":
-            self.obey(command)
+            self.on_command(command)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from qcade import UsageError
-from qcade.video.ansi import coloured_spans
+from qcade.video.text import coloured_spans
 from qcade.video.video import write_video
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200), (200, 30, 30)]

@@ -1,6 +1,5 @@
 import contextlib
 import http.client
-import json
 import queue
 import socket
 import sys
@@ -62,7 +61,7 @@ def test_a_slow_page_skips_to_the_newest_frame(served, visit):
     visitor, received = visit(server.url), []
     assert commands.get(timeout=30) == {"do": "watched", "value": True}
     for step in range(200):
-        server.publish("frame", json.dumps({"kind": "frame", "step": step}))
+        server.publish("frame", step=step)
     status(server)  # by its answer, all of them have been shared
     visitor.until("frame", lambda frame: received.append(frame) or frame["step"] == 199)
     assert len(received) <= MOST_UNSEEN + 1

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import qcade
 from qcade.runs.folder import Folder
-from qcade.watch.activity import await_first_weights, is_training
+from qcade.watch.saved import await_first_weights, is_training
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+from tests.watch.conftest import train  # noqa: F401

@@ -2,8 +2,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from qcade.sweeps import jobs
-from qcade.training.signals import StopSignals
+from qcade.sweeps.trial import run_job
 
 
 @pytest.fixture
@@ -13,7 +12,7 @@ def started(monkeypatch):
 
     class InlinePool:
         def __init__(self, *_):
-            self.busy = False
+            self.busy = self.stopping = False
 
         def has_room(self, job):
             free, self.busy = not self.busy, False
@@ -22,13 +21,12 @@ def started(monkeypatch):
         def start(self, job):
             log.append(job)
             future, self.busy = Future(), True
-            future.set_result(jobs.carry_out(job, StopSignals()))
+            future.set_result(run_job(job))
             return future
 
         def close(self):
             pass
 
-    monkeypatch.setattr("qcade.sweeps.api.LocalPool", InlinePool)
-    monkeypatch.setattr("qcade.sweeps.retesting.LocalPool", InlinePool)
+    monkeypatch.setattr("qcade.sweeps.sweep.LocalPool", InlinePool)
     monkeypatch.setattr("gc.collect", lambda: 0)
     return log

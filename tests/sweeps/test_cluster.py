@@ -5,14 +5,16 @@ import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import qcade
-from qcade.sweeps import jobs
-from qcade.training.signals import StopSignals
+from qcade.sweeps.pools import RayPool
+from qcade.sweeps.trial import run_job
 from tests.builders import results
 from tests.sweeps.setups import write_sweep
 
@@ -59,8 +61,26 @@ def test_a_lost_node_costs_only_the_steps_since_a_checkpoint():
 
 def test_a_node_without_the_shared_folder_says_so(started):
     qcade.sweep(write_sweep(steps=50), "out", trust=True)
-    answer = jobs.carry_out(replace(started[0], sweep=Path("elsewhere")), StopSignals())
-    assert "cannot see elsewhere" in answer.obstacle
+    answer = run_job(replace(started[0], sweep=Path("elsewhere")))
+    assert "cannot see elsewhere" in answer.fatal
+
+
+def test_ray_ends_a_worker_after_a_trial_on_a_gpu_only(started, monkeypatch):
+    ray = pytest.importorskip("ray")
+    most_calls = []
+
+    def submit(function, *_, **__):
+        most_calls.append(function._max_calls)
+        return SimpleNamespace(future=Future)
+
+    monkeypatch.setattr(ray, "is_initialized", lambda: True)
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("started"))
+    monkeypatch.setattr(ray.remote_function.RemoteFunction, "_remote", submit)
+    qcade.sweep(write_sweep(steps=50), "out", trust=True)
+    pool, job = RayPool("auto", None), started[0]
+    for device in ("cuda", "cpu"):
+        pool.start(replace(job, settings=replace(job.settings, device=device)))
+    assert most_calls == [1, 0]  # 0 is no limit
 
 
 def test_an_address_where_nothing_listens_is_refused_before_ray_starts(cli, monkeypatch):
@@ -74,5 +94,5 @@ def test_an_address_where_nothing_listens_is_refused_before_ray_starts(cli, monk
 
 
 def test_ray_is_not_even_imported_unless_asked_for():
-    code = "import sys, qcade.sweeps.api; sys.exit('ray' in sys.modules)"
+    code = "import sys, qcade.sweeps.sweep; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

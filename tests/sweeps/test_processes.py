@@ -14,8 +14,8 @@ import pytest
 import qcade
 from qcade.config.settings import Settings
 from qcade.envs.source import Source
-from qcade.sweeps.jobs import Job
-from qcade.sweeps.local import Room
+from qcade.sweeps.pools import Capacity
+from qcade.sweeps.trial import Job
 from tests.builders import results
 from tests.sweeps.setups import gated_sweep, waiting_processes, write_sweep
 from tests.waiting import gone, wait_until
@@ -28,26 +28,26 @@ def job(env="CartPole-v1", memory=1, **settings):
     return Job(Path(), Path(), settings, Source.of(env), None, memory, None)
 
 
-def room(workers=None, gpus=0):
-    made = Room(workers)
+def capacity(workers=None, gpus=0):
+    made = Capacity(workers)
     made.cores, made.memory, made.gpus = 8, 100, [f"cuda:{index}" for index in range(gpus)]
     return made
 
 
 def test_workers_are_what_cores_memory_and_gpus_allow():
-    assert room().at_once(job()) == 8
-    assert room().at_once(job(threads=3)) == 2
-    assert room().at_once(job(threads=1, workers=3)) == 2
-    assert room().at_once(job(memory=30)) == room(6).at_once(job(memory=30)) == 3
-    assert room().at_once(job(threads=99)) == 1
-    assert room(gpus=2).at_once(job(device="cuda")) == 2
-    assert room(5, gpus=2).at_once(job(device="cuda")) == 5
+    assert capacity().at_once(job()) == 8
+    assert capacity().at_once(job(threads=3)) == 2
+    assert capacity().at_once(job(threads=1, workers=3)) == 2
+    assert capacity().at_once(job(memory=30)) == capacity(6).at_once(job(memory=30)) == 3
+    assert capacity().at_once(job(threads=99)) == 1
+    assert capacity(gpus=2).at_once(job(device="cuda")) == 2
+    assert capacity(5, gpus=2).at_once(job(device="cuda")) == 5
 
 
 def test_jobs_spread_over_gpus_and_spare_cores_go_to_emulators():
-    placed = room(gpus=2).placed(job("Pong", device="cuda"), [job(device="cuda:0")], total=9)
+    placed = capacity(gpus=2).placed(job("Pong", device="cuda"), [job(device="cuda:0")], total=9)
     assert (placed.settings.device, placed.settings.workers) == ("cuda:1", 3)
-    assert room().placed(job("Pong"), [], total=9).settings.workers == 0
+    assert capacity().placed(job("Pong"), [], total=9).settings.workers == 0
 
 
 def test_a_trial_that_kills_its_process_fails_alone():

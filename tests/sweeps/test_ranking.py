@@ -2,12 +2,12 @@ import csv
 import math
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from qcade.sweeps import ranking, wording
+from qcade.report.statistics import difference_interval
+from qcade.sweeps import display
 from qcade.sweeps.ledger import Outcome, Setup, Trial
-from qcade.sweeps.results import summarize, write_results
+from qcade.sweeps.ranking import summarize, write_results
 
 
 def sweep_of(*setups):
@@ -36,11 +36,9 @@ def test_settings_are_ranked_and_not_lucky_seeds():
 def test_welchs_interval():
     # Variances 1 and 4, so 50/17 degrees of freedom, which round down to 2.
     margin = 4.3027 * math.sqrt(1 / 3 + 4 / 3)
-    assert ranking.difference_interval([9, 10, 11], [0, 2, 4]) == pytest.approx(
-        (8 - margin, 8 + margin)
-    )
+    assert difference_interval([9, 10, 11], [0, 2, 4]) == pytest.approx((8 - margin, 8 + margin))
     margin = 2.7764 * math.sqrt(2 / 3)
-    assert ranking.difference_interval([1, 2, 3], [1, 2, 3]) == pytest.approx((-margin, margin))
+    assert difference_interval([1, 2, 3], [1, 2, 3]) == pytest.approx((-margin, margin))
 
 
 @pytest.mark.parametrize(
@@ -50,10 +48,14 @@ def test_welchs_interval():
         ([100, 0], [0, 1], "1 of the 1 others may be as good"),
         ([5, 5], [5, 5], "may be as good"),
         ([100], [0], "may be luck"),
+        ([100, 101], [0, 1, Outcome()], "Unfinished: 1 of 5 trials are pending"),
+        ([100, 101], [0, 1, Outcome("failed", "diverged")], "1 trial failed. Best of the rest"),
     ],
 )
 def test_the_verdict_says_how_sure_it_is(first, second, words):
-    assert words in wording.verdict(sweep_of(({"lr": 1}, first), ({"lr": 2}, second)).ranking)
+    sweep = sweep_of(({"lr": 1}, first), ({"lr": 2}, second))
+    verdict = display.verdict(sweep.ranking, sweep.trials)
+    assert words in verdict and ("clearly" in verdict) == ("clearly" in words)
 
 
 def test_steps_and_time_to_the_goal_count_only_seeds_that_reached_it():
@@ -63,9 +65,13 @@ def test_steps_and_time_to_the_goal_count_only_seeds_that_reached_it():
     assert (best["reached"], best["steps_to_goal"], best["seconds_to_goal"]) == (2, 20, 2)
 
 
-def test_the_interquartile_mean():
-    assert ranking.interquartile_mean(np.array([100, 1, 3, -50.0])) == 2
-    assert ranking.interquartile_mean(np.array([0, 1, 2, 4, 90.0])) == pytest.approx(5.75 / 2.5)
+def test_the_table_lines_up_wide_letters_and_shows_markup_as_text():
+    sweep = sweep_of(({"variant": "[bold]猫"}, [1000]), ({"variant": "b"}, [-1]))
+    assert display.result_text(sweep).splitlines()[1:4] == [
+        "  Settings  Mean final return  95% interval  Seeds",
+        "  [bold]猫           1,000.00                    1",
+        "  b                     -1.00                    1",
+    ]
 
 
 def test_environments_are_ranked_apart_and_normalised_together():
@@ -94,4 +100,4 @@ def test_users_text_stays_text_and_numbers_stay_numbers():
             rows = list(csv.DictReader(text))
         assert [row["variant"] for row in rows] == ["'=1+1", "' @x", "'-a", names[3]]
         assert rows[0]["stop_at"] == "-5.0"
-    assert "\x1b" not in wording.result_text(sweep)
+    assert "\x1b" not in display.result_text(sweep)

@@ -63,6 +63,13 @@ def test_a_moved_sweep_carries_on_past_a_cut_line_and_a_deleted_run(started):
     assert [job.settings.seed for job in started] == [0, 1, 1]
 
 
+def test_deleted_weights_change_no_score(started):
+    first = sweep(seeds=[0, 1], steps=100)
+    for file in Path(first.trials[0]["run"]).rglob("*.safetensors"):
+        file.unlink()
+    assert sweep(seeds=[0, 1], steps=100).trials == first.trials and len(started) == 2
+
+
 def test_defaults_are_resolved_once(started, monkeypatch):
     sweep(grid={"gamma": [0.9]})
     monkeypatch.setitem(recipes.VECTOR, "target_tau", 0.777)

@@ -5,6 +5,7 @@ import argparse
 from qcade.cli import flags
 from qcade.cli.output import Result
 from qcade.config.presets import ABOUT
+from qcade.terminal import table_text
 
 
 def add_arguments(parser: flags.Parser) -> None:
@@ -12,4 +13,4 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    return Result("\n".join(f"{name:<12}{about}" for name, about in ABOUT.items()), dict(ABOUT))
+    return Result(table_text(list(ABOUT.items())), dict(ABOUT))

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> Result:
     runs = find_runs([path for path in paths if path not in sweeps])
     comparisons = compare(runs) if runs else []
     for path in sweeps:
-        from qcade.sweeps.reporting import sweep_comparisons
+        from qcade.sweeps.report import sweep_comparisons
 
         own, trials = sweep_comparisons(path)
         comparisons, runs = comparisons + own, runs + trials

@@ -1,14 +1,16 @@
 """Train many settings over several seeds, and rank them. The same command again carries on."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qcade.cli import flags
 from qcade.cli.output import Result
+from qcade.config.values import number
 from qcade.errors import tell
 
 if TYPE_CHECKING:
-    from qcade.sweeps.results import Sweep
+    from qcade.sweeps.ranking import Sweep
     from qcade.training.signals import StopSignals
 
 
@@ -27,26 +29,50 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def sweep_result(sweep: "Sweep", signals: "StopSignals") -> Result:
     """Some failures are part of a sweep; nothing but failures is an error."""
-    from qcade.sweeps.results import as_json
-    from qcade.sweeps.wording import result_text
+    from qcade.sweeps.display import result_text
+    from qcade.sweeps.ranking import as_json
 
     return Result(result_text(sweep), as_json(sweep), signals.status or int(not sweep.ranking))
 
 
-def run(args: argparse.Namespace) -> Result:
-    from qcade.sweeps.api import Order
-    from qcade.sweeps.results import as_json
-    from qcade.sweeps.wording import plan_text
+def evaluate_sweep(path: Path, args: argparse.Namespace) -> Result:
+    """qcade eval, on a sweep's folder."""
+    from qcade.episodes import episode_count
+    from qcade.nets.bodies import torso_name
+    from qcade.sweeps.sweep import retest, worker_count
+    from qcade.sweeps.trial import Test
     from qcade.training.signals import StopSignals
 
-    order = Order.read(args.file, args.out, args.workers, args.ray, args.retry_failed, args.trust)
+    torso, signals = args.torso and torso_name(args.torso), StopSignals()
+    sweep = retest(
+        path,
+        Test(episode_count(args.episodes), flags.episode_terms(args), args.weights, torso),
+        signals,
+        env=args.env,
+        device=args.device,
+        threads=number("threads", args.threads, int, 1, 1024),
+        workers=worker_count(args.workers),
+        trust=args.trust,
+    )
+    return sweep_result(sweep, signals)
+
+
+def run(args: argparse.Namespace) -> Result:
+    from qcade.sweeps.display import dry_run_text
+    from qcade.sweeps.ranking import as_json
+    from qcade.sweeps.sweep import SweepRequest
+    from qcade.training.signals import StopSignals
+
+    request = SweepRequest.read(
+        args.file, args.out, args.workers, args.ray, args.retry_failed, args.trust
+    )
     if args.dry_run:
-        if order.design.searched:
+        if request.file.searched:
             tell("A search chooses as it goes, so these trials are only a sample.")
-        sweep, at_once = order.rehearse()
-        return Result(plan_text(sweep, at_once), as_json(sweep) | {"workers": at_once})
+        sweep, at_once = request.dry_run()
+        return Result(dry_run_text(sweep, at_once), as_json(sweep) | {"workers": at_once})
     signals = StopSignals()
-    sweep = order.carry_out(signals, progress=True)
+    sweep = request.run(signals, progress=True)
     if signals.received:
         tell("Saved. The same command carries on.")
     return sweep_result(sweep, signals)

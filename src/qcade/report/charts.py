@@ -17,7 +17,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from qcade.errors import printable
-from qcade.report.comparison import Band, Comparison, Effect, spelled
+from qcade.report.cells import spelled
+from qcade.report.comparison import Band, Comparison, Effect
 from qcade.runs.curves import Panel
 
 # Middle tones, which show on white and on black.

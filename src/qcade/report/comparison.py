@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qcade.errors import UsageError, notes
+from qcade.report.cells import spelled
 from qcade.runs.curves import History, Panel, panels, thinned
 from qcade.runs.folder import Folder
 from qcade.scores import student_factor
@@ -87,11 +88,6 @@ class Comparison:
         keys = (key for line in self.lines for run in line.runs for key in run.history.columns)
         plots = [(panel, [line.band(panel) for line in self.lines]) for panel in panels(keys)]
         return [(panel, bands) for panel, bands in plots if any(bands)]
-
-
-def spelled(value: Any) -> str:
-    """A setting as a file would have it."""
-    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
 def _runs_in(path: Path, depth: int) -> list[Path]:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from importlib import resources
 
+from qcade.report.cells import spelled
 from qcade.report.charts import effect_svg, line_style, svg
-from qcade.report.comparison import Comparison, Line, spelled
+from qcade.report.comparison import Comparison, Line
 from qcade.scores import confidence_interval
 
 OPEN_ROWS = 10

@@ -1,22 +1,23 @@
-"""A sweep's own record: its settled settings, and how each trial ended."""
+"""A sweep's own record: its resolved settings, and how each trial ended."""
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from qcade import user_code
 from qcade.config.files import FORMAT, check_format
 from qcade.config.presets import Choices
 from qcade.config.settings import Settings
 from qcade.config.values import read_settings
 from qcade.errors import UsageError
-from qcade.report.comparison import spelled
+from qcade.report.cells import spelled
 from qcade.runs.files import write_atomically
 from qcade.runs.folder import LEDGER, Folder
 from qcade.runs.logs import Log, read_rows
+from qcade.sweeps.file import VARIANT, code_names
 
 OUTCOMES = "outcomes.jsonl"
 TRIALS = "trials"
@@ -24,10 +25,20 @@ LONGEST_NAME = 64
 
 
 def label(chosen: Choices) -> str:
-    words = [
-        value if name == "variant" else f"{name}={spelled(value)}" for name, value in chosen.items()
-    ]
+    words = [x if name == VARIANT else f"{name}={spelled(x)}" for name, x in chosen.items()]
     return ", ".join(words) or "as given"
+
+
+def fingerprints(settings: Choices) -> dict[str, str]:
+    """A hash of each of the user's files that the settings name."""
+    found = {key: user_code.fingerprint(name) for key, name in code_names(settings).items()}
+    return {key: fingerprint for key, fingerprint in found.items() if fingerprint}
+
+
+def changed_files(settings: Choices, then: dict[str, str]) -> list[Path]:
+    now, names = fingerprints(settings), code_names(settings)
+    changed = [names[key] for key in then if key in names and now.get(key) != then[key]]
+    return [user_code.source_file(name) or Path(name) for name in changed]
 
 
 @dataclass
@@ -38,7 +49,7 @@ class Setup:
     name: str  # its folder
     chosen: Choices  # its value on each axis
     given: Choices  # all that the sweep file says of it
-    fingerprints: dict[str, str | None]  # of the user's code
+    fingerprints: dict[str, str]
     stored: Choices  # every setting but the seed; empty where the environment could not be built
     memory_bytes: int = 0
     fault: str | None = None
@@ -109,8 +120,11 @@ class Ledger:
         self.defaults, self.seeds = content["defaults"], list(map(int, content["seeds"]))
         self.ranges = content["ranges"]
         self.setups = [Setup(**each) for each in content["setups"]]
-        if not all(re.fullmatch(r"\d[\w=.+-]*", setup.name) for setup in self.setups):
-            raise ValueError("a folder's name leads elsewhere")
+        for setup in self.setups:
+            if not re.fullmatch(r"\d[\w=.+-]*", setup.name):
+                raise ValueError("a folder's name leads elsewhere")
+            # Older ledgers hold a null for each setting that names no file.
+            setup.fingerprints = {key: x for key, x in setup.fingerprints.items() if x}
         self.active = [self.setups[number] for number in content["active"]]
         for row in read_rows(self.path / OUTCOMES):
             key = row.pop("setup"), row.pop("seed")
@@ -145,13 +159,18 @@ class Ledger:
             run = self.path / TRIALS / setup.name / f"seed-{seed}"
             if setup.fault:
                 outcome = Outcome("failed", setup.fault)
-            elif outcome.status == "done" and not Folder(run).model.exists():
-                outcome = Outcome()  # deleted, to be trained again
             elif outcome.status == "pending" and pruned:
                 outcome = Outcome("pruned")
             trials.append(Trial(setup, seed, run, outcome))
         return trials
 
-    def trials(self) -> Iterator[Trial]:
-        for setup in self.active:
-            yield from self.trials_of(setup)
+    def trials(self) -> list[Trial]:
+        return [trial for setup in self.active for trial in self.trials_of(setup)]
+
+    def forget_deleted(self) -> list[Trial]:
+        """Deleting a trial's run asks for it to be trained again. Deleting its weights does not."""
+        done = [trial for trial in self.trials() if trial.outcome.status == "done"]
+        deleted = [trial for trial in done if not Folder(trial.run).config.exists()]
+        for trial in deleted:
+            del self.outcomes[trial.key]
+        return deleted

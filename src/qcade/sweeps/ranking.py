@@ -1,35 +1,48 @@
-"""Ranks settings by their mean over seeds, and says how sure that is."""
+"""Ranks settings by their mean over seeds, as plain data and as JSON and CSV files."""
 
 import itertools
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from qcade.config.presets import Choices
-from qcade.scores import confidence_interval, student_factor
-from qcade.state import Array
-from qcade.sweeps.design import VARIANT, canonical
+from qcade.report.cells import Record, to_csv
+from qcade.report.statistics import difference_interval, interquartile_mean, normalised
+from qcade.runs.files import strict_json, write_atomically
+from qcade.scores import confidence_interval
+from qcade.sweeps.file import VARIANT, canonical
 from qcade.sweeps.ledger import Setup, Trial
 
-RESAMPLES = 2_000
+FILES = ("results.json", "trials.csv", "ranking.csv", "overall.csv")
 
-Interval = tuple[float, float]
-NO_INTERVAL = (math.nan, math.nan)
+
+@dataclass(frozen=True)
+class Sweep:
+    """What a sweep found. docs/sweeps.md lists the keys of its records."""
+
+    path: Path
+    best: Record | None
+    trials: list[Record] = field(repr=False)
+    ranking: list[Record] = field(repr=False)
+    overall: list[Record] = field(repr=False)
+    skipped: list[Record] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Standing:
-    """One setup's trials, of which at least one is done."""
+    """One setup's trials."""
 
     trials: list[Trial]
 
     @property
     def setup(self) -> Setup:
         return self.trials[0].setup
+
+    @property
+    def scored(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.outcome.score is not None]
 
     @property
     def scores(self) -> list[float]:
@@ -40,106 +53,139 @@ class Standing:
         return statistics.fmean(self.scores)
 
     @property
-    def ci95(self) -> Interval:
-        return confidence_interval(self.scores)
-
-    @property
     def complete(self) -> bool:
         return len(self.scores) == len(self.trials)
 
-    @property
-    def reached(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.outcome.stopped_by == "score"]
-
-    def to_goal(self, name: str) -> float | None:
-        """The median steps or train_seconds of the seeds that reached stop_at."""
-        values = [getattr(trial.outcome, name) for trial in self.reached]
-        return float(statistics.median(values)) if values else None
-
 
 def rank(trials: Sequence[Trial]) -> dict[str, list[Standing]]:
-    """For each environment, the best first. Settings that lost a seed come after the others,
-    since those that are left may be the lucky ones. Fewer steps break a tie."""
-    by_env: dict[str, list[Standing]] = {}
+    """For each environment, the settings that have a score, best first.
+
+    Those that lack a seed come after the others, since the seeds that are left may be the lucky
+    ones. Fewer steps break a tie.
+    """
+    by_env: dict[str, list[Standing]] = {trial.setup.env: [] for trial in trials}
     for _, own in itertools.groupby(trials, lambda trial: trial.setup.number):
-        standing = Standing(list(own))
-        by_env.setdefault(standing.setup.env, []).extend([standing] * bool(standing.scores))
+        if (standing := Standing(list(own))).scores:
+            by_env[standing.setup.env].append(standing)
 
     def order(standing: Standing) -> tuple[bool, float, int]:
         steps = sum(trial.outcome.steps or 0 for trial in standing.trials)
         return not standing.complete, -standing.mean, steps
 
-    return {env: sorted(standings, key=order) for env, standings in by_env.items()}
+    return {env: sorted(standings, key=order) for env, standings in by_env.items() if standings}
 
 
-def difference_interval(first: Sequence[float], second: Sequence[float]) -> Interval:
-    """Welch's 95% interval for the difference of the means."""
-    if min(len(first), len(second)) < 2:
-        return NO_INTERVAL
-    gap = statistics.fmean(first) - statistics.fmean(second)
-    parts = [(statistics.variance(x) / len(x), len(x) - 1) for x in (first, second)]
-    if not (variance := sum(part for part, _ in parts)):
-        return gap, gap
-    freedom = 1 / sum((part / variance) ** 2 / own for part, own in parts)
-    margin = student_factor(int(freedom + 1e-9)) * math.sqrt(variance)  # rounded down, to be safe
-    return gap - margin, gap + margin
+def choices_across_envs(setups: Sequence[Setup]) -> dict[int, Choices]:
+    """By each setup's number, the choices that it shares with its match on other environments."""
+    # Variants that each bring their own environment are another way to list environments.
+    pairs = {(setup.env, setup.chosen.get(VARIANT)) for setup in setups}
+    envs, variants = {env for env, _ in pairs}, {variant for _, variant in pairs}
+    dropped = ("env", VARIANT) if 1 < len(pairs) == len(envs) == len(variants) else ("env",)
+    return {
+        setup.number: {name: x for name, x in setup.chosen.items() if name not in dropped}
+        for setup in setups
+    }
 
 
-def interquartile_mean(values: Array) -> Array:
-    """The mean of the middle half along the last axis, with edge values weighed by their share."""
-    count = values.shape[-1]
-    weights = np.diff(np.clip(np.arange(count + 1), count / 4, 3 * count / 4))
-    means: Array = np.sort(values) @ weights / weights.sum()
-    return means
+def _named(chosen: Choices, given: Choices) -> Record:
+    varied = {name: value for name, value in chosen.items() if name != VARIANT}
+    return {"variant": chosen.get(VARIANT), "varied": varied, "settings": given}
 
 
-@dataclass(frozen=True)
-class Overall:
-    """Settings that were tried on every environment."""
-
-    chosen: Choices
-    standings: list[Standing]
-    iqm: float
-    ci95: Interval
-
-    @property
-    def complete(self) -> bool:
-        return all(standing.complete for standing in self.standings)
-
-
-def _overall(chosen: Choices, standings: list[Standing], spans: dict[str, Interval]) -> Overall:
-    """Seeds are resampled within each environment (Agarwal et al. 2021)."""
-    normalised = []
-    for standing in standings:
-        low, high = spans[standing.setup.env]
-        scores = np.array(standing.scores)
-        normalised.append((scores - low) / (high - low) if high > low else scores * 0 + 0.5)
-    interval, generator = NO_INTERVAL, np.random.default_rng(0)
-    if min(map(len, normalised)) > 1:
-        resampled = np.hstack([generator.choice(x, (RESAMPLES, len(x))) for x in normalised])
-        interval = tuple(np.percentile(interquartile_mean(resampled), [2.5, 97.5]).tolist())
-    return Overall(chosen, standings, float(interquartile_mean(np.hstack(normalised))), interval)
+def _trial_record(trial: Trial) -> Record:
+    outcome = trial.outcome
+    return {
+        **_named(trial.setup.chosen, trial.setup.given),
+        "env": trial.setup.env,
+        "seed": trial.seed,
+        "status": outcome.status,
+        "score": outcome.score,
+        "steps": outcome.steps,
+        "train_seconds": outcome.train_seconds,
+        "stopped_by": outcome.stopped_by,
+        "memory_bytes": trial.setup.memory_bytes,
+        "run": str(trial.run),
+        "cause": outcome.cause,
+    }
 
 
-def across(by_env: dict[str, list[Standing]]) -> list[Overall]:
-    """On each environment, the sweep's worst trial counts as 0 and its best as 1."""
-    by_env = {env: standings for env, standings in by_env.items() if standings}
-    if len(by_env) < 2:
-        return []
+def _ranking_record(place: int, standing: Standing, best: Standing) -> Record:
+    reached = [trial.outcome for trial in standing.trials if trial.outcome.stopped_by == "score"]
+
+    def median(name: str) -> float | None:
+        return float(statistics.median(getattr(x, name) for x in reached)) if reached else None
+
+    return {
+        **_named(standing.setup.chosen, standing.setup.given),
+        "env": standing.setup.env,
+        "rank": place,
+        "mean": standing.mean,
+        "ci95": confidence_interval(standing.scores),
+        "behind_ci95": None if place == 1 else difference_interval(best.scores, standing.scores),
+        "seeds": len(standing.scores),
+        "complete": standing.complete,
+        "reached": len(reached),
+        "steps_to_goal": median("steps"),
+        "seconds_to_goal": median("train_seconds"),
+        "test_episodes": standing.scored[0].outcome.test_episodes,
+        "runs": [str(trial.run) for trial in standing.scored],
+    }
+
+
+def _overall_records(by_env: dict[str, list[Standing]]) -> list[Record]:
+    """Of the settings that have a score on every environment, whose worst trial counts as 0 and
+    whose best as 1."""
     scores = {env: [x for each in own for x in each.scores] for env, own in by_env.items()}
     spans = {env: (min(own), max(own)) for env, own in scores.items()}
     everyone = [standing for own in by_env.values() for standing in own]
-    # Variants that each bring their own environment are another way to list environments.
-    pairs = {(standing.setup.env, standing.setup.chosen.get(VARIANT)) for standing in everyone}
-    one_each = len(pairs) == len(by_env) == len({variant for _, variant in pairs})
+    chosen = choices_across_envs([standing.setup for standing in everyone])
     groups: dict[str, list[Standing]] = defaultdict(list)
-    common: dict[str, Choices] = {}
     for standing in everyone:
-        dropped = ("env", VARIANT) if one_each else ("env",)
-        chosen = {name: x for name, x in standing.setup.chosen.items() if name not in dropped}
-        groups[canonical(chosen)].append(standing)
-        common[canonical(chosen)] = chosen
-    found = [
-        _overall(common[key], own, spans) for key, own in groups.items() if len(own) == len(by_env)
+        groups[canonical(chosen[standing.setup.number])].append(standing)
+    records: list[Record] = []
+    for group in (group for group in groups.values() if len(group) == len(by_env)):
+        first, *others = (standing.setup.given for standing in group)
+        shared = {key: x for key, x in first.items() if all(own.get(key) == x for own in others)}
+        iqm, ci95 = interquartile_mean([normalised(x.scores, *spans[x.setup.env]) for x in group])
+        found = {"rank": 0, "iqm": iqm, "ci95": ci95, "complete": all(x.complete for x in group)}
+        records.append(_named(chosen[group[0].setup.number], shared) | found)
+    records.sort(key=lambda record: (not record["complete"], -record["iqm"]))
+    return [record | {"rank": place} for place, record in enumerate(records, 1)]
+
+
+def summarize(
+    path: Path, trials: list[Trial], skipped: Sequence[tuple[Choices, str]] = ()
+) -> Sweep:
+    by_env = rank(trials)
+    ranking = [
+        _ranking_record(place, standing, standings[0])
+        for standings in by_env.values()
+        for place, standing in enumerate(standings, 1)
     ]
-    return sorted(found, key=lambda overall: (not overall.complete, -overall.iqm))
+    overall = _overall_records(by_env) if len(by_env) > 1 else []
+    best = next(iter(overall if len(by_env) > 1 else ranking), None)
+    left_out = [{"varied": chosen, "reason": reason} for chosen, reason in skipped]
+    return Sweep(path, best, list(map(_trial_record, trials)), ranking, overall, left_out)
+
+
+def as_json(sweep: Sweep) -> Record:
+    return vars(sweep) | {"path": str(sweep.path)}
+
+
+def _flat(record: Record) -> Record:
+    row = {"variant": record["variant"], **record["varied"]}
+    for key, value in record.items():
+        if key == "steps" and key in row:  # the budget is varied
+            row["steps_taken"] = value
+        elif key not in ("varied", "settings", "runs"):
+            row[key] = value
+    return row
+
+
+def write_results(sweep: Sweep) -> None:
+    write_atomically(sweep.path / FILES[0], strict_json(as_json(sweep)).encode() + b"\n")
+    for name, records in zip(FILES[1:], (sweep.trials, sweep.ranking, sweep.overall), strict=True):
+        if records:
+            write_atomically(sweep.path / name, to_csv(list(map(_flat, records))))
+        else:
+            (sweep.path / name).unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from qcade.config.presets import Choices
 from qcade.state import derived_seed
-from qcade.sweeps.design import Axes, Range
+from qcade.sweeps.file import Axes, Range
 from qcade.sweeps.ledger import Trial
 
 RANDOM_TRIALS = 6

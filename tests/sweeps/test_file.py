@@ -6,22 +6,22 @@ import pytest
 
 import qcade
 from qcade.cli.main import main
-from qcade.sweeps.design import Range, design_of
+from qcade.sweeps.file import Range, parse
 from tests.sweeps.setups import write_sweep
 
 
 def test_a_grid_crosses_variants_axes_and_keys_of_tables():
-    design = design_of(
+    file = parse(
         {
             "env": "Snake", "env_args": {"view": "grid"}, "n_step": 3, "seeds": [3, 3, 4],
             "Grid": {"TD-Lambda": ["0.5", 0.5, 0.9], "env_args": {"size": [5, 6]}},
             "variant": [{"name": "a"}, {"name": "b", "hidden": "4,4"}],
         }
     )  # fmt: skip
-    grid = list(design.grid())
-    assert (len(grid), design.seeds) == (8, [3, 4])
+    grid = list(file.grid())
+    assert (len(grid), file.seeds) == (8, [3, 4])
     assert grid[-1] == {"variant": "b", "td_lambda": 0.9, "env_args.size": 6}
-    given = design.given(grid[-1])
+    given = file.given(grid[-1])
     assert given["env_args"] == {"view": "grid", "size": 6}
     assert (given["hidden"], given["n_step"], given["td_lambda"]) == ((4, 4), 1, 0.9)
 
@@ -31,7 +31,7 @@ def test_ranges_take_their_settings_type():
         "trials": 2, "gamma": {"low": 0, "high": 1}, "steps": {"low": "1k", "high": 1e4},
         "env_args": {"size": {"low": 5, "high": 9, "log": True}},
     }  # fmt: skip
-    assert design_of({"env": "Snake", "search": search}).axes == {
+    assert parse({"env": "Snake", "search": search}).axes == {
         "gamma": Range(0.0, 1.0, False, False),
         "steps": Range(1_000, 10_000, False, True),
         "env_args.size": Range(5, 9, True, True),

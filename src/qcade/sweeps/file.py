@@ -53,8 +53,13 @@ def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
+def code_names(settings: Choices) -> dict[str, str]:
+    """The values that may name the user's code, by setting."""
+    return {name: settings[name] for name in ("env", "torso") if name in settings}
+
+
 @dataclass(frozen=True)
-class Design:
+class SweepFile:
     shared: Choices
     axes: Axes
     variants: dict[str, Choices]
@@ -77,8 +82,9 @@ class Design:
 
     def mentions(self, name: str) -> list[Any]:
         """Every value that the file gives a setting."""
-        tables = (self.shared, *self.variants.values())
-        return [*(table[name] for table in tables if name in table), *self.axes.get(name, ())]
+        tables, axis = (self.shared, *self.variants.values()), self.axes.get(name, [])
+        varied = [axis.low, axis.high] if isinstance(axis, Range) else axis
+        return [table[name] for table in tables if name in table] + varied
 
 
 def _table(name: str, raw: Any) -> dict[str, Any]:
@@ -203,21 +209,21 @@ def _seeds(top: dict[str, Any], varied: dict[str, Any]) -> list[int]:
     return _listed("seed", raw, Path())
 
 
-def _check(design: Design) -> None:
-    named = "env" in design.shared or "env" in design.axes
-    if not (named or (design.variants and all("env" in x for x in design.variants.values()))):
+def _check(sweep: SweepFile) -> None:
+    named = "env" in sweep.shared or "env" in sweep.axes
+    if not (named or (sweep.variants and all("env" in x for x in sweep.variants.values()))):
         raise UsageError('No environment was given. Name one, as in env = "CartPole-v1".')
-    if design.searched and len(set(design.mentions("env"))) > 1:
+    if sweep.searched and len(set(sweep.mentions("env"))) > 1:
         raise UsageError("A search compares scores, so it takes one env. Use [grid] for several.")
-    sizes = [design.searched] if design.searched else list(map(len, design.axes.values()))
-    if (count := math.prod(sizes) * len(design.seeds)) > MOST_TRIALS:
+    sizes = [sweep.searched] if sweep.searched else list(map(len, sweep.axes.values()))
+    if (count := math.prod(sizes) * len(sweep.seeds)) > MOST_TRIALS:
         raise UsageError(
             f"This is {count:,} trials, and the limit is {MOST_TRIALS:,}. Vary fewer values, or "
             "sample them with [search]."
         )
 
 
-def design_of(raw: Any, folder: Path = Path()) -> Design:
+def parse(raw: Any, folder: Path = Path()) -> SweepFile:
     top = _table("sweep", raw)
     grid, search = _take(top, "grid"), _take(top, "search")
     if grid is not None and search is not None:
@@ -245,21 +251,23 @@ def design_of(raw: Any, folder: Path = Path()) -> Design:
     if not isinstance(out := _take(top, "out"), str | None):
         raise UsageError(f"out must be a folder's path, not {out!r}.")
     _refuse_unknown(top, _OWN_KEYS)
-    design = Design(_settings(top, folder), axes, variants, seeds, episodes, searched, prune, out)
-    _check(design)
-    return design
+    sweep = SweepFile(_settings(top, folder), axes, variants, seeds, episodes, searched, prune, out)
+    _check(sweep)
+    return sweep
 
 
-def read_design(file: Path | Mapping[str, Any], trust: bool) -> Design:
+def read_sweep_file(file: Path | Mapping[str, Any], trust: bool) -> SweepFile:
     """A mapping was written by the caller, who thereby trusts the code that it names."""
     if isinstance(file, Mapping):
-        design, trust = design_of(file), True
+        sweep, trust = parse(file), True
     else:
         raw = read_toml(file)
         try:
-            design = design_of(raw, file.parent)
+            sweep = parse(raw, file.parent)
         except UsageError as error:
             raise UsageError(f"{file}: {error}") from None
-    for name in (*design.mentions("env"), *design.mentions("torso")):
-        user_code.require_trust(name, trust)
-    return design
+    for setting in FIELDS:
+        for value in sweep.mentions(setting):
+            for name in code_names({setting: value}).values():
+                user_code.require_trust(name, trust)
+    return sweep

@@ -6,11 +6,10 @@ from pathlib import Path
 from qcade.errors import UsageError
 from qcade.report.comparison import Comparison, Effect, Line, differing, read_run
 from qcade.runs.folder import Folder
-from qcade.sweeps import wording
-from qcade.sweeps.design import canonical
+from qcade.sweeps import display
+from qcade.sweeps.file import canonical
 from qcade.sweeps.ledger import Ledger, Trial, label
-from qcade.sweeps.ranking import Standing, rank
-from qcade.sweeps.results import summarize
+from qcade.sweeps.ranking import Standing, rank, summarize
 
 MOST_LINES = 8
 
@@ -40,7 +39,7 @@ def sweep_comparisons(path: Path) -> tuple[list[Comparison], list[Path]]:
     if not started:
         raise UsageError(f"No trial in {path} has started. Report on it when some have.")
     sweep = summarize(path, trials, [])
-    records, comparisons = wording.by_env(sweep), []
+    records, comparisons = display.by_env(sweep.ranking), []
     for env, standings in rank(trials).items():
         ranked = [standing.setup.number for standing in standings]
         numbers = list(
@@ -51,13 +50,16 @@ def sweep_comparisons(path: Path) -> tuple[list[Comparison], list[Path]]:
             continue
         comparison = Comparison(env, lines, differing([line.runs[0] for line in lines]))
         if standings:
-            findings = [wording.verdict(records[env])]
+            findings = [display.verdict(records[env], display.by_env(sweep.trials)[env])]
             findings += [f"Curves are of the best {MOST_LINES}."] * (len(numbers) > MOST_LINES)
-            table, effects = wording.ranking_table(records[env]), _effects(standings, ledger.ranges)
+            table, effects = display.ranking_table(records[env]), _effects(standings, ledger.ranges)
             comparison = replace(comparison, findings=findings, ranking=table, effects=effects)
         comparisons.append(comparison)
     if sweep.overall:
         about = "Each environment is scaled from its worst trial (0) to its best (1)."
-        table = wording.overall_table(sweep.overall)
+        table = [
+            ["Settings", "Interquartile mean", "95% interval"],
+            *map(display._overall_row, sweep.overall),
+        ]
         comparisons.insert(0, Comparison("All environments", [], [], [about], table))
     return comparisons, [trial.run for trial in started]

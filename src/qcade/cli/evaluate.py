@@ -5,8 +5,12 @@ from pathlib import Path
 
 from qcade.cli import flags
 from qcade.cli.output import Result, evaluation_result
+<<<<<<< ours
 from qcade.cli.sweep import sweep_result
 from qcade.config.values import number, torso_name
+=======
+from qcade.cli.sweep import evaluate_sweep
+>>>>>>> theirs
 from qcade.errors import UsageError
 
 
@@ -24,6 +28,7 @@ def add_arguments(parser: flags.Parser) -> None:
     flags.add_json(parser)
 
 
+<<<<<<< ours
 def _retest(path: Path, args: argparse.Namespace) -> Result:
     from qcade.episodes import episode_count
     from qcade.sweeps.api import worker_count
@@ -38,6 +43,8 @@ def _retest(path: Path, args: argparse.Namespace) -> Result:
     return sweep_result(retest.run(worker_count(args.workers), signals), signals)
 
 
+=======
+>>>>>>> theirs
 def run(args: argparse.Namespace) -> Result:
     env_args = flags.given_settings(args, ["env_args"]).get("env_args", {})
     if args.policy and args.policy.lower().partition(":")[0] not in ("random", "constant"):
@@ -50,7 +57,7 @@ def run(args: argparse.Namespace) -> Result:
     from qcade.runs.folder import Folder
 
     if not args.policy and Folder(path := Path(args.run).expanduser()).holds_sweep():
-        return _retest(path, args)
+        return evaluate_sweep(path, args)
     if args.workers:
         raise UsageError("--workers is for a sweep's folder. Leave it out.")
     from qcade import api

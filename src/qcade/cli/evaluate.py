@@ -5,12 +5,7 @@ from pathlib import Path
 
 from qcade.cli import flags
 from qcade.cli.output import Result, evaluation_result
-<<<<<<< ours
-from qcade.cli.sweep import sweep_result
-from qcade.config.values import number, torso_name
-=======
 from qcade.cli.sweep import evaluate_sweep
->>>>>>> theirs
 from qcade.errors import UsageError
 
 
@@ -28,23 +23,6 @@ def add_arguments(parser: flags.Parser) -> None:
     flags.add_json(parser)
 
 
-<<<<<<< ours
-def _retest(path: Path, args: argparse.Namespace) -> Result:
-    from qcade.episodes import episode_count
-    from qcade.sweeps.api import worker_count
-    from qcade.sweeps.jobs import Test
-    from qcade.sweeps.retesting import Retest
-    from qcade.training.signals import StopSignals
-
-    torso, signals = args.torso and torso_name(args.torso), StopSignals()
-    test = Test(episode_count(args.episodes), flags.episode_terms(args), args.weights, torso)
-    threads = number("threads", args.threads, int, 1, 1024)
-    retest = Retest(path, test, args.env, args.device, threads, args.trust)
-    return sweep_result(retest.run(worker_count(args.workers), signals), signals)
-
-
-=======
->>>>>>> theirs
 def run(args: argparse.Namespace) -> Result:
     env_args = flags.given_settings(args, ["env_args"]).get("env_args", {})
     if args.policy and args.policy.lower().partition(":")[0] not in ("random", "constant"):

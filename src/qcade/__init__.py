@@ -9,7 +9,7 @@ from qcade.games import register_games as _register_games
 if TYPE_CHECKING:
     from qcade.agent import Agent
     from qcade.api import Run, evaluate, load, make, resume, train
-    from qcade.planning.api import plan
+    from qcade.planning.plan import plan
     from qcade.scores import Evaluation
     from qcade.sweeps.api import sweep
     from qcade.sweeps.results import Sweep
@@ -33,7 +33,7 @@ __all__ = [
 
 # Planning without a guide needs no PyTorch, which qcade.api imports.
 _HOMES = {
-    "plan": "qcade.planning.api",
+    "plan": "qcade.planning.plan",
     "Evaluation": "qcade.scores",
     "sweep": "qcade.sweeps.api",
     "Sweep": "qcade.sweeps.results",

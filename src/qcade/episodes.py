@@ -22,7 +22,7 @@ from qcade.envs.terms import step_cap as step_cap
 from qcade.errors import RunError, UsageError, suggestion
 from qcade.nets.network import QNetwork
 from qcade.scores import Evaluation, summarize
-from qcade.spec import Spec
+from qcade.spec import Actions, Spec
 from qcade.state import Array, derived_seed
 
 MOST_SLOTS = 32
@@ -34,6 +34,24 @@ Player = Callable[[], Array]
 
 class Interrupted(Exception):
     """The evaluation was asked to stop, and has no result."""
+
+
+def constant_action(policy: str, actions: Actions) -> int | None:
+    """The action of `constant:ACTION`, or None for `random`."""
+    kind, _, word = policy.strip().lower().partition(":")
+    if kind == "random" and not word:
+        return None
+    if kind != "constant" or not word:
+        raise UsageError(f"policy must be random or constant:ACTION, not {policy!r}.")
+    names = [name.lower() for name in actions.names]
+    if word in names:
+        return names.index(word)
+    if word[0].isalpha():
+        known = f", or one of {', '.join(actions.names)}" if names else ""
+        hint = suggestion(word, actions.names) or f" Use a number{known}."
+        raise UsageError(f"There is no action {word}.{hint}")
+    entries = [number("the action", entry, int, -(2**31), 2**31) for entry in word.split(",")]
+    return actions.index(entries[0] if len(entries) == 1 else entries)
 
 
 class Evaluator:
@@ -85,28 +103,8 @@ class Evaluator:
         def random() -> Array:
             return random_actions(generator.random(len(rows)), actions.count, mask)
 
-        kind, _, word = policy.strip().lower().partition(":")
-        if kind == "random" and not word:
+        if (index := constant_action(policy, actions)) is None:
             return random
-        if kind != "constant" or not word:
-            raise UsageError(f"policy must be random or constant:ACTION, not {policy!r}.")
-        names = [name.lower() for name in actions.names]
-        if word in names:
-            index = names.index(word)
-        elif word[0].isalpha():
-            known = (
-                f" Use a number, or one of {', '.join(actions.names)}."
-                if names
-                else " Use a number."
-            )
-            raise UsageError(
-                f"There is no action {word}.{suggestion(word, actions.names) or known}"
-            )
-        else:
-            entries = [
-                number("the action", entry, int, -(2**31), 2**31) for entry in word.split(",")
-            ]
-            index = actions.index(entries[0] if len(entries) == 1 else entries)
         if mask is None:
             return lambda: np.full(len(rows), index)
         return lambda: np.where(mask[:, index], index, random())

@@ -20,6 +20,9 @@ class Terms:
     epsilon: float | None = None
     max_steps: int | None = None
     env_args: dict[str, Any] = field(default_factory=dict)
+    opponent: Any = None  # in a game for two: random, plan:N, a run or an agent
+    opening_moves: int | None = None  # random ones, at the start of each such game
+    playouts: int = 0  # of a search that the agent guides
 
     @classmethod
     def read(cls, seed: Any, epsilon: Any, max_steps: Any, env_args: Any) -> "Terms":

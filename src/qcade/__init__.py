@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from qcade.api import Run, evaluate, load, make, resume, train
     from qcade.planning.plan import plan
     from qcade.scores import Evaluation
-    from qcade.sweeps.api import sweep
-    from qcade.sweeps.results import Sweep
+    from qcade.sweeps.ranking import Sweep
+    from qcade.sweeps.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,8 +35,8 @@ __all__ = [
 _HOMES = {
     "plan": "qcade.planning.plan",
     "Evaluation": "qcade.scores",
-    "sweep": "qcade.sweeps.api",
-    "Sweep": "qcade.sweeps.results",
+    "sweep": "qcade.sweeps.sweep",
+    "Sweep": "qcade.sweeps.ranking",
 }
 
 _register_games()

@@ -4,6 +4,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv
 
+from qcade.games.boards import TicTacToe
+
 
 class Nim(AECEnv):
     """Take 1 to 3 stones; whoever takes the last wins. Both players see the same bare number."""
@@ -127,3 +129,12 @@ class Crowd(Nim):
 class Lopsided(Nim):
     def action_space(self, agent):
         return spaces.Discrete(3 if agent == "a" else 2)
+
+
+class Midgame(TicTacToe):
+    """Tic-tac-toe after three moves, where the second player can hold a draw only on an edge."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        observation, *_, info = [self.step(move) for move in (0, 4, 8)][-1]
+        return observation, info

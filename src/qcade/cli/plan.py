@@ -73,21 +73,25 @@ def _unwinding_on_sigterm() -> Iterator[None]:
 
 def _table(results: "dict[int, Evaluation]") -> Result:
     """Its JSON has the largest budget's keys, and every budget's under `budgets`."""
+    from qcade.terminal import table_text
+
     means = [result.mean for result in results.values()]
     floor = min(0, *means)
     span = (max(means) - floor) or 1
-    lines = [f"{'Playouts':>9} {'Mean return':>12} {'95% interval':>22} {'Length':>8} {'Cut':>4}"]
+    cells = []
     for playouts, result in results.items():
         low, high = result.ci95
         interval = f"{low:,.2f} to {high:,.2f}" if result.episodes > 1 else "-"
-        length = sum(result.lengths) / result.episodes
-        bar = "#" * round(BAR_WIDTH * (result.mean - floor) / span)
-        lines.append(
-            f"{playouts:>9,} {result.mean:>12,.2f} {interval:>22} {length:>8,.0f} "
-            f"{result.capped:>4}  {bar}".rstrip()
+        length = f"{sum(result.lengths) / result.episodes:,.0f}"
+        bar = ("#" * round(BAR_WIDTH * (result.mean - floor) / span)).ljust(
+            BAR_WIDTH, "\N{NO-BREAK SPACE}"
         )
+        cells.append(
+            [f"{playouts:,}", f"{result.mean:,.2f}", interval, length, str(result.capped), bar]
+        )
+    headings = ["Playouts", "Mean return", "95% interval", "Length", "Cut", ""]
     rows = [{"playouts": n, **evaluation_result(result).json} for n, result in results.items()]
-    return Result("\n".join(lines), {**rows[-1], "budgets": rows})
+    return Result(table_text(cells, headings), {**rows[-1], "budgets": rows})
 
 
 def run(args: argparse.Namespace) -> Result:

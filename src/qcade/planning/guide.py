@@ -40,7 +40,6 @@ class Guide:
             return contextlib.nullcontext()
         return devices.configured(str(self.network.device), self.threads)
 
-    @torch.inference_mode()
     def rate(self, rows: Array, memories: list[Memory | None]) -> tuple[Array, list[Memory]]:
         """Q-values, [N, actions], and the memories after `rows`, from those before them."""
         before = [memory or self.blank for memory in memories]

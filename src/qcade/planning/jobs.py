@@ -13,6 +13,7 @@ from qcade.config.settings import Settings
 from qcade.config.values import number
 from qcade.envs.describe import describe
 from qcade.envs.source import Env, Source, default_step_cap
+from qcade.envs.terms import Terms
 from qcade.envs.writer import RowWriter, blame_environment
 from qcade.errors import UsageError
 from qcade.planning import options
@@ -100,8 +101,10 @@ def as_agent(name: str, given: Any, trust: bool = False) -> "Agent":
     return given if isinstance(given, Agent) else load_agent(given, trust=trust)
 
 
-def read_opponent(opponent: Any, threads: int | None, trust: bool = False) -> Player:
+def read_opponent(opponent: Any, threads: int | None, trust: bool = False) -> Player | None:
     """From `random`, `plan:N`, a run, a weights file or an agent."""
+    if opponent is None:
+        return None
     if isinstance(opponent, str):
         if opponent.strip().lower() == "random":
             return Player()
@@ -131,31 +134,19 @@ def needs_copies(player: Player, env: Env, spec: Spec) -> bool:
 
 
 def prepare_job(
-    source: Source,
-    player: Player,
-    opponent: Player | None,
-    seed: int,
-    max_steps: int | None,
-    opening_moves: int | None = None,
-    slot: int = 0,
+    source: Source, player: Player, opponent: Player | None, terms: Terms, slot: int = 0
 ) -> Job:
     """Whatever can be refused is refused here, before any episode is played."""
     with blame_environment("before the first episode"), seeded_env(source, 0, slot) as env:
         spec = describe(env, source)
         if spec.players == 2:
             opponent = opponent or Player()
-        elif opponent:
-            raise UsageError(f"{source.name.text} has one player, so leave out --opponent.")
-        job = Job(
-            source,
-            spec,
-            player,
-            seed,
-            max_steps or default_step_cap(spec),
-            None,
-            opponent,
-            slot=slot,
-        )
+        elif opponent or terms.opening_moves:
+            raise UsageError(
+                f"{source.name.text} has one player, so leave out --opponent and --opening-moves."
+            )
+        cap = terms.max_steps or default_step_cap(spec)
+        job = Job(source, spec, player, terms.seed, cap, opponent=opponent, slot=slot)
         for role, each in zip(("agent", "opponent"), job.players, strict=False):
             if each.guide and (difference := each.guide.spec.difference(spec)):
                 raise UsageError(
@@ -166,6 +157,7 @@ def prepare_job(
             job = replace(job, copier=choose_copier(env, source, spec))
         # Searches and random players vary by themselves, but two networks repeat one game.
         repeats = player.guide or player.constant is not None
+        opening_moves = terms.opening_moves
         if opening_moves is None and opponent and opponent.guide and repeats:
             opening_moves = _opening_moves(env, spec)
     return replace(job, opening_moves=opening_moves or 0)

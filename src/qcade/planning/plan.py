@@ -83,8 +83,7 @@ def plan(
         agent = as_agent("guide", guide)
         source = agent._source(env, terms.env_args, evaluation=True)
         player = replace(player, guide=Guide(agent._network, threads))
-    rival = None if opponent is None else read_opponent(opponent, threads)
-    job = prepare_job(source, player, rival, terms.seed, terms.max_steps)
+    job = prepare_job(source, player, read_opponent(opponent, threads), terms)
     if files.video:
         outputs.check_it_draws(job)
 

@@ -45,3 +45,35 @@ class Cue(gymnasium.Env):
         over = self.age > self.delay
         asked = np.array([0, self.age == self.delay], np.float32)
         return asked, float(over and action == self.cue), over, False, {}
+
+
+class DeepSea(gymnasium.Env):
+    """Osband et al. 2020: only a move right in every row reaches the treasure, and each costs.
+
+    Which action moves right is drawn once for each cell.
+    """
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, size=20):
+        self.size = size
+        self.rightward = np.random.default_rng(42).integers(2, size=(size, size))
+        self.observation_space = gymnasium.spaces.Box(0, 1, (size, size))
+
+    def _show(self):
+        grid = np.zeros((self.size, self.size), np.float32)
+        if self.row < self.size:
+            grid[self.row, self.column] = 1
+        return grid
+
+    def reset(self, *, seed=None, options=None):
+        self.row = self.column = 0
+        return self._show(), {}
+
+    def step(self, action):
+        right = action == self.rightward[self.row, self.column]
+        treasure = right and self.column == self.size - 1
+        reward = float(treasure) - (0.01 / self.size if right else 0)
+        self.column = min(max(self.column + (1 if right else -1), 0), self.size - 1)
+        self.row += 1
+        return self._show(), reward, self.row == self.size, False, {}

@@ -1,29 +1,13 @@
 """Choosing actions for a batch of rows: Q-values, masks and exploration."""
 
-import math
-
 import numpy as np
 import torch
 
-from qcade.config.settings import Settings
 from qcade.learning.capture import Captured
 from qcade.learning.extension import ExplorationRule
 from qcade.nets.network import QNetwork, Tensors
 from qcade.policy import Policy
 from qcade.state import Array, State
-
-
-def epsilon_at(step: int, settings: Settings) -> float:
-    own_rule = ":" in settings.exploration_rule
-    if step < settings.learning_starts and (settings.random_warm_up or own_rule):
-        return 1.0
-    if own_rule:
-        return 0.0
-    if not settings.epsilon_steps:
-        return settings.epsilon_end
-    elapsed = step / settings.epsilon_steps
-    left = max(0.0, 1 - elapsed) if settings.epsilon_schedule == "linear" else math.exp(-elapsed)
-    return settings.epsilon_end + (settings.epsilon_start - settings.epsilon_end) * left
 
 
 def ladder_powers(count: int) -> Array:

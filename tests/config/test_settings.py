@@ -7,13 +7,14 @@ import pytest
 
 import qcade
 from qcade import UsageError
-from qcade.acting import epsilon_at, ladder_powers
+from qcade.acting import ladder_powers
 from qcade.config import reference
 from qcade.config.files import read_file_settings, read_toml, to_toml
 from qcade.config.presets import ABOUT
 from qcade.config.resolve import over_file
 from qcade.config.settings import Settings
 from qcade.config.values import keywords, read_settings
+from qcade.learning.schedules import epsilon_at
 from tests.builders import settings_for, spec_of
 
 VECTOR = spec_of()

@@ -1,5 +1,4 @@
 import copy
-import dataclasses
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from torch.utils._pytree import tree_map
 from qcade.acting import Actor
 from qcade.config.presets import ABOUT
 from qcade.config.settings import Settings
-from qcade.learning import dealing
+from qcade.learning import dealing, schedules
 from qcade.learning.capture import Captured
 from qcade.learning.learner import Learner
 from qcade.learning.optimizer import Optimizer, differentiate
@@ -250,11 +249,14 @@ def test_a_failed_capture_warns_once_and_leaves_no_trace(algo, monkeypatch, capl
 
 
 def test_the_learning_rate_falls_to_its_floor():
-    learner = learner_with_rows(algo="dqn")
-    learner.settings = dataclasses.replace(
-        learner.settings, lr=1.0, lr_steps=100, lr_end_fraction=0.5
-    )
-    assert [learner.learning_rate(step) for step in (0, 50, 999)] == [1, 0.75, 0.5]
+    settings = Settings(lr=1.0, lr_steps=100, lr_end_fraction=0.5)
+    assert [schedules.learning_rate_at(step, settings) for step in (0, 50, 999)] == [1, 0.75, 0.5]
+
+
+def test_the_horizon_grows_by_a_constant_factor():
+    settings = Settings(gamma=0.99, gamma_start=0.75, gamma_steps=100)
+    found = [schedules.gamma_at(step, settings) for step in (0, 50, 100, 999)]
+    assert found == pytest.approx([1 - 1 / 4, 1 - 1 / 20, 0.99, 0.99])
 
 
 def test_dead_units_moments_are_flushed_and_live_ones_kept():

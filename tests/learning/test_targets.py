@@ -38,7 +38,7 @@ def block(ending=None, masks=None, second=(), length=4, **given):
     online = tabular(spec, settings, ONLINE, *second[:1])
     target = tabular(spec, settings, TARGET, *second[1:])
     windows = Windows(torch.tensor([0]), torch.tensor([0]))
-    return Targets(online, target, ring_of(spec, rows), settings)(windows, None)
+    return Targets(online, target, ring_of(spec, rows), settings)(windows, None, 0.5)
 
 
 def targets(*args, **given):

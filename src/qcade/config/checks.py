@@ -34,6 +34,19 @@ def _extensions(settings: Settings) -> Iterator[str]:
         yield "The learning rate is the lr setting. Take it out of optimizer_args."
 
 
+def _stored_data(settings: Settings) -> Iterator[str]:
+    if settings.demos and settings.offline:
+        yield "demos learns beside an environment, and offline without one. Give only one."
+    if (settings.demos or settings.offline) and settings.on_policy:
+        yield "pqn (on_policy) learns only from its own latest play. Choose another algo."
+    if settings.offline and (settings.prioritized or settings.curiosity):
+        yield "offline draws evenly from fixed data. Leave out prioritized and curiosity."
+    if settings.offline and (
+        settings.episodes or (settings.stop_on != "eval" and settings.stop_at)
+    ):
+        yield "offline plays no training episodes. Stop it by steps, minutes or an evaluation."
+
+
 def _two_players(settings: Settings) -> Iterator[str]:
     if settings.members > 1:
         yield (
@@ -45,6 +58,8 @@ def _two_players(settings: Settings) -> Iterator[str]:
             "With two players, memory, frame_stack and feedback would show each player the "
             "other's view. Leave them out, and put the history in the observation."
         )
+    if settings.curiosity:
+        yield "curiosity is for games with one player. Raise epsilon_end instead."
     if settings.value_min is not None and settings.value_min != -(settings.value_max or 0):
         yield "One player's gain is the other's loss. Set value_min to minus value_max."
 
@@ -99,6 +114,7 @@ def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
 
 def check(settings: Settings, spec: Spec) -> None:
     groups = [_learning(settings), _extensions(settings), _network(settings), _windows(settings)]
+    groups.append(_stored_data(settings))
     if spec.players == 2:
         groups.append(_two_players(settings))
     for group in (*groups, _environment(settings, spec)):

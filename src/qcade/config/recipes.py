@@ -9,9 +9,11 @@ _COMMON: Choices = dict(
 # Squared loss, even dealing and cut traces keep the values true, whatever the rewards' noise.
 VECTOR: Choices = dict(
     _COMMON, steps=200_000, hidden=(128, 128), normalize=True, normalize_returns=True,
-    loss="squared", td_lambda=0.9, cut_traces=True, window=16, block_updates=8, batch_size=256,
-    steps_per_update=16.0, lr=1e-3, target_tau=0.05, replay_size=100_000, learning_starts=1_000,
-    epsilon_end=0.05, epsilon_steps=20_000, eval_every=5_000,
+    adaptive_scales=True, loss="squared", td_lambda=0.9, cut_traces=True, window=16,
+    block_updates=8, batch_size=256, steps_per_update=16.0, lr=1e-3, lr_end_fraction=0.1,
+    target_tau=0.05, replay_size=100_000, learning_starts=1_000, epsilon_end=0.05,
+    epsilon_steps=20_000, curiosity=1.0, curiosity_rewards=300, eval_every=5_000, eval_share=0.12,
+    final_episodes=2_000,
 )  # fmt: skip
 
 GRID: Choices = dict(
@@ -32,10 +34,10 @@ ATARI: Choices = dict(
     life_terminal=True, eval_epsilon=0.001, eval_every=50_000, log_every=5_000,
 )  # fmt: skip
 
-# A quarter of each side: the cheapest resize, and few enough pixels for a processor.
+# A quarter of each side: the cheapest resize, and few enough pixels for a CPU.
 ATARI_SCREEN_ON_CPU = [52, 40]
 
-# For the few hundred thousand steps that a processor takes in minutes. Uncut lambda returns are
+# For the few hundred thousand steps that a CPU takes in minutes. Uncut lambda returns are
 # truer on fresh rows, and a short horizon is learned sooner.
 ATARI_ON_CPU: Choices = dict(gamma=0.97, lr=5e-4, replay_size=50_000, epsilon_steps=15_000)
 
@@ -54,10 +56,6 @@ MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fracti
 
 # Laid over the above for the environments that they name.
 TUNED: dict[str, Choices] = {
-    "CartPole-v1": dict(
-        hidden=(64, 64), batch_size=128, lr=2e-3, target_tau=0.15, epsilon_end=0.1,
-        epsilon_steps=5_000, eval_every=2_500,
-    ),
     # Steps are nearly free, so it takes many for each update. One random move can end a long
     # snake, so epsilon falls almost to nothing.
     "Snake": dict(
@@ -65,9 +63,37 @@ TUNED: dict[str, Choices] = {
         learning_starts=10_000, epsilon_end=0.002, epsilon_steps=200_000, lr_steps=3_000_000,
         lr_end_fraction=0.1, eval_every=250_000, log_every=25_000,
     ),
-    # Its physics takes as long as learning does, so the two run side by side.
-    "LunarLander-v3": dict(workers=1),
-    "MountainCar-v0": dict(
-        hidden=(64, 64), batch_size=128, lr=2e-3, cut_traces=False, epsilon_hold=100
-    ),
 }  # fmt: skip
+
+SMALLEST_BUDGET = 5_000  # a smaller one gets the same recipe
+FEWEST_UPDATES = 4_000
+LARGE_BUDGET = 2_000_000
+# On one core of a modest laptop, with its share of acting and of valuing a block.
+_UPDATE_SECONDS = {"mlp": 0.005, "grid": 0.012, "board": 0.02}
+
+
+def fitted_to_budget(recipe: Choices, steps: int) -> Choices:
+    """A small budget learns early and reuses each step many times. A large one gets a larger
+    network and replay, and a lower learning rate."""
+    steps = max(steps, SMALLEST_BUDGET)
+    fitted: Choices = dict(
+        steps_per_update=min(recipe["steps_per_update"], max(1.0, steps // FEWEST_UPDATES)),
+        num_envs=min(recipe["num_envs"], max(4, steps // 2_000)),
+        learning_starts=min(recipe["learning_starts"], steps // 20),
+        epsilon_steps=min(max(recipe["epsilon_steps"], steps // 20), steps // 4),
+        eval_every=min(recipe["eval_every"], round(steps // 5, -3)),
+        lr_steps=steps,
+        curiosity_steps=steps * 2 // 3,
+    )
+    if steps >= LARGE_BUDGET and "lr_steps" not in recipe:
+        wider = tuple(2 * width for width in recipe["hidden"])
+        fitted |= dict(hidden=wider, lr=recipe["lr"] / 2, replay_size=min(steps // 5, 1_000_000))
+    return recipe | fitted
+
+
+def affordable_steps(recipe: Choices, minutes: float, step_seconds: float, cores: int) -> int:
+    """About how many steps fit, where one environment takes `step_seconds` for each."""
+    update_seconds = _UPDATE_SECONDS.get(recipe["torso"], 0.02)
+    # Slow environments share the cores with the learner, and a sixth of the time is evaluation.
+    each = max(step_seconds / max(1, cores - 0.5), update_seconds / recipe["steps_per_update"])
+    return max(1, int(float(f"{50 * minutes / each:.2g}")))

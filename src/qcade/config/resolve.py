@@ -1,5 +1,6 @@
 """From what the user gave to every setting: the preset, then the file, then the flags."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,15 @@ _DISPLACES: tuple[tuple[str, str, Any], ...] = (
     ("target_tau", "target_every", 0),
     ("reward_scale", "normalize_returns", False),
 )
+# What the user sets, `auto` leaves alone: giving the first turns the second off.
+_AUTOS_OWN_WAYS = {
+    "curiosity": "curiosity_rewards",
+    "exploration_rule": "curiosity",
+    "offline": "curiosity",
+    "gamma": "gamma_steps",
+    "eval_every": "eval_share",
+    "eval_episodes": "final_episodes",
+}
 _ATOMS = {"scalar": 1, "categorical": 51, "quantile": 200, "implicit": 8}
 _SMALL_ATOMS = {**_ATOMS, "categorical": 101, "quantile": 16}
 
@@ -75,17 +85,22 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
     recipe = {"torso": default_torso(spec), **by_torso[default_torso(spec)]}
     own = recipes.TUNED.get(given.get("env", ""), {}) if tuned else {}
-    if not own.keys() <= given.keys() | {"workers"}:
+    if not own.keys() <= given.keys():
         notes.info(f"auto uses its recipe for {given['env']}.")
     return overlay(recipe, own)
 
 
-def _auto_follows(recipe: Choices, given: Choices) -> Choices:
-    steps = (recipe | given)["steps"]
+def _auto_follows(recipe: Choices, given: Choices, steps: int) -> Choices:
+    # A sweep may hold an earlier release's recipe, which stays as it was.
+    if "eval_share" in recipe:
+        recipe = recipes.fitted_to_budget(recipe, steps)
     recipe = recipe | {
         "learning_starts": min(recipe["learning_starts"], steps // 4),
         "epsilon_steps": min(recipe["epsilon_steps"], steps // 2),
     }
+    for name, follower in _AUTOS_OWN_WAYS.items():
+        if name in given:
+            recipe[follower] = 0
     if given.get("head", "scalar") != "scalar":
         recipe = overlay(recipe, {"n_step": 3})
     return recipe | {"cut_n_step": (recipe | given).get("cut_traces", False)}
@@ -177,20 +192,32 @@ def defaults(given: Choices, spec: Spec, tuned: bool) -> Choices:
     """The preset's own choices for this environment and device."""
     algo = given.get("algo", "auto")
     preset = _auto(given, spec, tuned) if algo == "auto" else _named(algo, spec)
+    if spec.players == 2:  # a move must not be blamed for the exploring blunders that follow it
+        preset = preset | dict(cut_traces=True, cut_n_step=True, curiosity=0.0, eval_episodes=100)
     return preset | (MARIO if spec.family == "mario" else {})
 
 
-def resolve(given: Choices, spec: Spec, cores: int, pinned: Choices | None = None) -> Settings:
+def resolve(
+    given: Choices,
+    spec: Spec,
+    cores: int,
+    pinned: Choices | None = None,
+    time_step: Callable[[], float] | None = None,
+) -> Settings:
     """`given` holds a real device and the environment's final keywords.
 
-    `pinned` is an earlier answer of `defaults`, to use in place of today's.
+    `pinned` is an earlier answer of `defaults`, to use in place of today's. `time_step` measures
+    the environment's seconds a step, and is called only when `minutes` is the sole budget.
     """
     algo = given.get("algo", "auto")
     if given.get("eval_episodes") == 0:
         given = {"stop_on": "train_mean", **given}
     preset = dict(pinned or defaults(given, spec, suits_tuning(given)))
     if algo == "auto":
-        preset = _auto_follows(preset, given)
+        steps = (preset | given)["steps"]
+        if time_step and given.keys() & {"steps", "episodes", "minutes"} == {"minutes"}:
+            steps = recipes.affordable_steps(preset, given["minutes"], time_step(), cores)
+        preset = _auto_follows(preset, given, steps)
     preset |= _followers(preset, given, spec)
     if given.keys() & {"episodes", "minutes"}:
         preset["steps"] = None

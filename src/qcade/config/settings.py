@@ -86,8 +86,8 @@ class Settings:
         "auto", "of convolutional torsos; auto is bfloat16 where the hardware has it")
     capture: bool = setting(True, "run acting and learning as CUDA graphs")
 
-    torso: str = setting("mlp", "for images: nature, small, grid, impala or mlp; or file.py:Name",
-                         section="Network")
+    torso: str = setting("mlp", "for images: nature, small, grid, board, impala or mlp; or "
+                         "file.py:Name", section="Network")
     hidden: tuple[int, ...] = setting((128, 128), "widths of the dense layers", 1, 65_536)
     head_layers: int = setting(0, "how many of the last hidden layers sit in the head, once for "
                                "each dueling stream", 0, 64)
@@ -98,6 +98,8 @@ class Settings:
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "explore by learned noise in the dense layers")
     normalize: bool = setting(False, "scale observations by statistics of the warm-up")
+    adaptive_scales: bool = setting(False, "the scales of observations and returns, and a "
+                                    "categorical range, follow the run")
     center_frames: bool = setting(False, "subtract the warm-up's mean image, and amplify the rest")
     head: Literal["scalar", "categorical", "quantile", "implicit"] = setting(
         "scalar", "one value per action, or a distribution: C51, QR-DQN or IQN")
@@ -110,6 +112,8 @@ class Settings:
     feedback: bool = setting(False, "the network also sees the previous action and reward")
 
     gamma: float = setting(0.99, "the discount", 0, 1, section="Learning")
+    gamma_start: float = setting(0.5, "the first discount, where it rises", 0, 1)
+    gamma_steps: int = setting(0, "steps over which it rises to gamma; 0 keeps it constant")
     lr: float = setting(1e-3, "the learning rate", positive=True)
     lr_steps: int = setting(0, "steps over which it falls linearly; 0 keeps it constant")
     lr_end_fraction: float = setting(0.0, "the share of it that is then left", 0, 1)
@@ -175,10 +179,29 @@ class Settings:
     random_warm_up: bool = setting(False, "act wholly at random until learning starts")
     exploration_rule: str = setting("epsilon", "how training picks actions after the warm-up",
                                     built_in=("epsilon",))
+    curiosity: float = setting(0.0, "the weight of novelty when training acts; 0 is off")
+    curiosity_steps: int = setting(0, "steps after which no environment is curious; 0 is never")
+    curiosity_rewards: int = setting(0, "rewards found after which none is, and none at all is "
+                                     "if the warm-up finds many; 0 is never")
+
+    demos: str | None = setting(None, "a dataset to learn from beside the environment",
+                                section="Stored data")
+    offline: str | None = setting(None, "a dataset to learn from in place of the environment")
+    demo_share: float = setting(0.25, "the share of each batch that comes from demos", 0, 1)
+    demo_updates: int = setting(0, "updates on the demos alone, before the first step")
+    margin: float = setting(0.1, "how far a shown action should lead the others, in scaled units")
+    margin_weight: float = setting(1.0, "the weight of that margin's loss")
+    margin_steps: int = setting(0, "steps over which the weight falls to 0; 0 keeps it constant")
+    conservative: float = setting(0.0, "the weight of the loss that holds down actions that the "
+                                  "data does not show")
 
     eval_every: int = setting(0, "steps between evaluations; 0 leaves only the last",
                               section="Records")
     eval_episodes: int = setting(10, "episodes in each; 0 builds no environment for it", 0, 10**6)
+    eval_share: float = setting(0.0, "skip an evaluation while they have taken more than this "
+                                "share of all steps; 0 never skips", 0, 1)
+    final_episodes: int = setting(0, "the last evaluation plays up to this many episodes, in about "
+                                  "a tenth of the run's steps", 0, 10**6)
     eval_num_envs: int | None = setting(None, "environments that evaluation plays on; 1 when "
                                         "episodes depend on those before", 1, 4096)
     opponent: str = setting("random", "in a two-player game, whom evaluation plays: random, plan:N "

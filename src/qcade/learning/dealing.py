@@ -25,7 +25,8 @@ def _order(block: Block, uniforms: Tensor, settings: Settings) -> Tensor:
         shuffles = uniforms.view(-1, _units(settings)).argsort(dim=1, stable=True)
         return shuffles.flatten()[: settings.block_updates * settings.batch_size]
     assert block.errors is not None
-    shares = (block.errors + 1e-6) ** settings.select_exponent * (block.trained["weight"] > 0)
+    shares = (block.errors + 1e-6) ** settings.select_exponent
+    shares = torch.where(block.trained["weight"] > 0, shares, 0)
     sums = shares.flatten().cumsum(0)
     return torch.searchsorted(sums, uniforms * sums[-1], right=True).clamp(max=len(sums) - 1)
 

@@ -7,28 +7,24 @@ import torch
 from torch import Tensor
 
 from qcade.config.settings import Settings
-from qcade.learning import dealing, losses
-from qcade.learning.calibration import calibrate
+from qcade.learning import dealing, losses, schedules
 from qcade.learning.capture import Captured, on_device
 from qcade.learning.extension import Auxiliary
 from qcade.learning.next_values import at_action
 from qcade.learning.optimizer import Optimizer, differentiate, flatten
+from qcade.learning.scales import Scales
 from qcade.learning.targets import Targets
 from qcade.nets.fast_paths import SLOPES
 from qcade.nets.layers import SpectralConv
 from qcade.nets.network import QNetwork, Tensors
 from qcade.nets.torsos import sharing_chunks
 from qcade.replay.ring import Ring
-from qcade.replay.sampling import build_sampler
+from qcade.replay.sampling import StoredWindows, build_sampler
 from qcade.state import State, derived_seed
 
 FLUSH_UPDATES = 128
+CONSERVATIVE_TEMPERATURE = 0.05  # about the gap between actions, in scaled units
 _USERS_RULES = ("loss", "next_value", "optimizer", "auxiliary")
-
-
-def progress(step: int, over: int) -> float:
-    """How far a linear schedule has come; one of no length never moves."""
-    return min(1.0, step / over) if over else 0.0
 
 
 class Learner:
@@ -54,6 +50,8 @@ class Learner:
             if isinstance(layer, SpectralConv) and layer.weight.requires_grad
         ]  # fmt: skip
         self.sampler = build_sampler(ring, settings)
+        self.stored = StoredWindows(ring, settings) if settings.demos or settings.offline else None
+        self.scales = Scales([online, self.target] if settings.has_target else [online], ring)
         self.targets = Targets(online, self.target, ring, settings)
         self.head = self.targets.head
         self.generator = torch.Generator().manual_seed(derived_seed(settings.seed, "learning"))
@@ -78,7 +76,9 @@ class Learner:
             if any(parameter.requires_grad for parameter in each.module.parameters())
         ]
         self.all_optimizers = self.optimizers + self.auxiliary_optimizers
-        one_loss = device.type == "cpu" and not (settings.freeze or self.auxiliaries)
+        one_loss = device.type == "cpu" and not (
+            settings.freeze or self.auxiliaries or self.targets.imitates
+        )
         self.slope = SLOPES.get(settings.loss) if one_loss else None
         names = [f"{name}{member}" for member in range(settings.members) for name in ("loss", "q")]
         names += ["target_0_lower", "edge_mass", *(["auxiliary_loss"] if self.auxiliaries else [])]
@@ -91,31 +91,30 @@ class Learner:
         self.refill = Captured(self._refill, ring.device, changed, capture)
         self.fit = Captured(self._fit, device, changed, capture)
 
-    def calibrate(self, keep: set[str]) -> None:
-        calibrate(self.online, self.ring, self.settings, keep)
-        for copied, buffer in zip(self.target.buffers(), self.online.buffers(), strict=True):
-            copied.copy_(buffer)
+    def calibrate(self, keep: set[str], step: int = 0) -> None:
+        self.scales.calibrate(keep, schedules.gamma_at(step, self.settings))
 
     def copy_to_target(self) -> None:
         for weights, optimizer in zip(self.target_weights, self.optimizers, strict=True):
             weights.copy_(optimizer.all_weights)
 
-    def learning_rate(self, step: int) -> float:
-        settings = self.settings
-        return settings.lr * (
-            1 - (1 - settings.lr_end_fraction) * progress(step, settings.lr_steps)
-        )
+    def _before_block(self, step: int) -> None:
+        self.target.resample_noise(self.generator)
+        if self.settings.adaptive_scales:
+            self.scales.follow(schedules.gamma_at(step, self.settings))
 
     def update(self, step: int) -> None:
         settings = self.settings
         self.online.resample_noise(self.generator)
         if self.used == settings.block_updates:
-            self.target.resample_noise(self.generator)
+            self._before_block(step)
             with sharing_chunks(self.threads):
                 self.block, self.used = self.refill(self._block_inputs(step)), 0
             self.summed["blocks"] += 1
         batch = {name: column[:, self.used] for name, column in self.block.items()}
-        batch["lr"] = torch.tensor(self.learning_rate(step))
+        batch["lr"] = torch.tensor(schedules.learning_rate_at(step, settings))
+        if settings.demos:
+            batch["margin_weight"] = torch.tensor(schedules.margin_weight_at(step, settings))
         rows = settings.window if settings.recurrent else 1
         self.fit(batch | self.head.draw_fractions(self.generator, rows, settings.batch_size))
         self.used += 1
@@ -126,22 +125,30 @@ class Learner:
                 optimizer.flush_tiny_moments()
 
     def _block_inputs(self, step: int) -> Tensors:
-        settings, windows = self.settings, self.settings.windows_per_block
-        start = settings.importance_exponent
-        return {
+        settings, windows, bounds = (
+            self.settings,
+            self.settings.windows_per_block,
+            self.sampler.bounds(),
+        )
+        inputs = {
             "windows": torch.rand(windows, generator=self.generator, dtype=torch.float64),
             "deal": torch.rand(dealing.uniforms_needed(settings), generator=self.generator),
-            "bounds": torch.tensor(self.sampler.bounds()),
-            "importance": torch.tensor(
-                start + (1 - start) * progress(step, settings.importance_steps)
-            ),
+            "bounds": torch.tensor(bounds),
+            "importance": torch.tensor(schedules.importance_at(step, settings)),
+            "gamma": torch.tensor(schedules.gamma_at(step, settings)),
             **self.head.draw_fractions(self.generator, 1, windows),
         }
+        if self.stored:
+            inputs["stored"] = torch.rand(windows, generator=self.generator, dtype=torch.float64)
+            inputs["share"] = torch.tensor(settings.demo_share if bounds[1] else 1.0)
+        return inputs
 
     def _refill(self, inputs: Tensors) -> Tensors:
         windows = self.sampler.sample(inputs["windows"], inputs["bounds"], inputs["importance"])
+        if self.stored:
+            windows = self.stored.mix(windows, inputs["stored"], inputs["share"])
         inputs = on_device(inputs, self.online.device)
-        block = self.targets(windows, inputs.get("fractions"))
+        block = self.targets(windows, inputs.get("fractions"), inputs["gamma"])
         for name, value in block.measures.items():
             self.sums[name] += value
         slots = windows.slots
@@ -180,14 +187,27 @@ class Learner:
         inputs, state = self._burned_in(index, batch)
         with torch.enable_grad():
             features = member.features(inputs, state)[0]
-            predicted = at_action(member.outputs(features, fractions), batch["action"])
+            outputs = member.outputs(features, fractions)
+            predicted = at_action(outputs, batch["action"])
             each = self.head.loss(predicted, target, fractions)
             loss = (each * weights).sum()
+            if self.targets.imitates:
+                loss = loss + (self._imitation_losses(outputs, batch) * weights).sum()
             if self.auxiliaries:
                 loss = loss + self._auxiliary_loss(index, batch, features)
                 optimizers += self.auxiliary_optimizers[index : index + 1]
             differentiate(loss, optimizers)
         return predicted.detach(), each.detach()
+
+    def _imitation_losses(self, outputs: Tensor, batch: Tensors) -> Tensor:
+        """What draws each row's values towards the action that the data shows."""
+        settings, q = self.settings, self.online.atoms(outputs).mean()
+        shown = q, batch["action"], batch.get("legal")
+        each = settings.conservative * losses.conservative_loss(*shown, CONSERVATIVE_TEMPERATURE)
+        if settings.demos:
+            margins = batch["margin_weight"] * losses.margin_loss(*shown, settings.margin)
+            each = each + torch.where(batch["shown"], margins, 0)
+        return each
 
     def _auxiliary_loss(self, index: int, batch: Tensors, features: Tensor) -> Tensor:
         columns = {
@@ -273,6 +293,7 @@ class Learner:
             "block": {name: x.cpu().numpy().copy() for name, x in half_used.items()},
             "generator": self.generator.get_state().numpy(),
             "own_optimizers": [x.own.state_dict() for x in self.all_optimizers if x.own],
+            "scales": self.scales.state_dict(),
             "used": self.used,
             "updates": self.updates,
             "summed": dict(self.summed),
@@ -286,6 +307,8 @@ class Learner:
                 optimizer.own.load_state_dict(state["own_optimizers"][index])
         block = {name: torch.from_numpy(array) for name, array in state["block"].items()}
         self.block = on_device(block, self.online.device)
+        if "scales" in state:
+            self.scales.load_state_dict(state["scales"])
         self.generator.set_state(torch.from_numpy(state["generator"]))
         self.used, self.updates, self.summed = state["used"], state["updates"], state["summed"]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from qcade.nets.heads import Atoms
+from qcade.nets.heads import Atoms, forbid
 
 SCALAR: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "huber": partial(functional.huber_loss, reduction="none"),
@@ -41,7 +41,22 @@ def quantile_loss(predicted: Tensor, target: Tensor, fractions: Tensor) -> Tenso
     return (weights * functional.huber_loss(predicted, target, reduction="none")).mean(-1).sum(-1)
 
 
+def margin_loss(q: Tensor, actions: Tensor, mask: Tensor | None, margin: float) -> Tensor:
+    """Hester et al. 2018: zero once the shown action leads every legal one by `margin`."""
+    shown = actions.unsqueeze(-1)
+    raised = q + torch.full_like(q, margin).scatter(-1, shown, 0.0)
+    return forbid(raised, mask).amax(-1) - q.gather(-1, shown).squeeze(-1)
+
+
+def conservative_loss(
+    q: Tensor, actions: Tensor, mask: Tensor | None, temperature: float
+) -> Tensor:
+    """Kumar et al. 2020, equation 4: lowers a soft maximum, and raises the action in the data."""
+    soft_maximum = temperature * (forbid(q, mask) / temperature).logsumexp(-1)
+    return soft_maximum - q.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
+
 def window_errors(errors: Tensor, valid: Tensor) -> Tensor:
     """[T, B] to [B]: 0.9 of the largest and 0.1 of the mean (Kapturowski et al. 2019)."""
-    errors = errors * valid
+    errors = torch.where(valid, errors, 0)
     return 0.9 * errors.amax(0) + 0.1 * errors.sum(0) / valid.sum(0).clamp(min=1)

@@ -35,7 +35,7 @@ def n_step_returns(
     rewards, discounts, ends = (x.unfold(0, n, 1) for x in (rewards, discounts, ends))
     inside = ends.cumsum(-1) == ends.long()  # no end before this transition
     reached = torch.where(inside, discounts, 1.0).cumprod(-1)
-    later = (rewards * inside)[..., 1:] * reached[..., :-1]
+    later = torch.where(inside, rewards, 0)[..., 1:] * reached[..., :-1]
     return rewards[..., 0] + later.sum(-1), reached[..., -1], inside.sum(-1)
 
 

@@ -1,5 +1,6 @@
 """Values a block of windows once, for all the updates that it will feed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,7 +42,9 @@ class Targets:
     def __init__(self, online: QNetwork, target: QNetwork, ring: Ring, settings: Settings) -> None:
         self.online, self.target, self.ring, self.settings = online, target, ring, settings
         self.head = build_head(online)
+        self.bonus: Callable[[Tensors], Tensor] | None = None  # in place of the game's rewards
         self.keeps_features = settings.auxiliary != "none"
+        self.imitates = bool(settings.demos or settings.conservative)
         self.own_rule = NextValue(settings.next_value) if ":" in settings.next_value else None
         self.every_row = settings.recurrent or settings.td_lambda > 0 or settings.window > 1
         self.every_row |= settings.cuts_n_step or self.keeps_features
@@ -55,7 +58,7 @@ class Targets:
         self.extras = online.input_names() + (["mask"] if online.spec.masked else [])
 
     @torch.no_grad()
-    def __call__(self, windows: Windows, fractions: Tensor | None) -> Block:
+    def __call__(self, windows: Windows, fractions: Tensor | None, gamma: Tensor | float) -> Block:
         settings, ring, device = self.settings, self.ring, self.online.device
         burn_in, length = settings.burn_in, settings.window
         offsets = torch.arange(settings.window_rows, device=ring.device).unsqueeze(1)
@@ -63,7 +66,7 @@ class Targets:
         flags = on_device(ring.read(self.flags, rows[burn_in:], windows.envs), device)
         paid, terminal = shaped_rewards(flags, settings, torch)
         rewards = paid[1:] * self.online.reward_scale
-        discounts = discounts_between(settings.gamma, terminal, flags.get("player"))
+        discounts = discounts_between(gamma, terminal, flags.get("player"))
         actions, ends = flags["prev_action"][1:].long(), flags["last"][1:]
         if self.sparse:
             ahead = n_step_returns(rewards, discounts, ends, settings.n_step)[2]
@@ -71,11 +74,16 @@ class Targets:
         inputs = ring.stacks(rows, windows.envs, settings.frame_stack)
         inputs = on_device(inputs | ring.read(self.extras, rows, windows.envs), device)
         mask = inputs.pop("mask")[burn_in:] if "mask" in inputs else None
-        state = ring.states(windows.starts, windows.envs).to(device) if ring.stride else None
+        state = None
+        if settings.state_stride:
+            state = ring.states(windows.starts, windows.envs).to(device)
+        if self.bonus:
+            rewards = self.bonus(inputs)[1:]
 
         # The first row's value is needed only for its error or its Munchausen bonus.
         first_row = self.every_row or settings.next_value == "soft"
         valued = inputs if first_row else {name: x[1:] for name, x in inputs.items()}
+        extra = {} if mask is None or not self.imitates else {"legal": mask[:length]}
         mask = mask if first_row or mask is None else mask[1:]
         rated = self._rate(valued, state, mask, fractions)
         returns = self._returns(rated, rewards, discounts, ends, actions, mask)
@@ -85,7 +93,9 @@ class Targets:
             taken = rated.q[:length].gather(-1, actions.unsqueeze(-1)).squeeze(-1)
             errors = (returns[0].mean() - taken).abs()
         weights = self._weights(flags["last"][:length], windows)
-        trained = {"action": actions, "weight": weights}
+        trained = {"action": actions, "weight": weights, **extra}
+        if settings.demos:
+            trained["shown"] = (windows.envs == ring.envs).to(device).expand_as(actions)
         trained |= {f"target{i}": self.head.target(each) for i, each in enumerate(returns)}
         if self.keeps_features:
             following = slice(1, length + 1)
@@ -185,4 +195,6 @@ class Targets:
     def _weights(self, last: Tensor, windows: Windows) -> Tensor:
         """Nothing leaves an episode's last row, and after a whole episode comes only padding."""
         valid = last.cumsum(0) == 0 if self.settings.window_start == "episode" else ~last
-        return valid.float() if windows.weights is None else valid * windows.weights.to(last.device)
+        return torch.where(
+            valid, 1.0 if windows.weights is None else windows.weights.to(last.device), 0.0
+        )

@@ -7,11 +7,85 @@ from qcade.config.settings import Settings
 from qcade.spec import Field
 
 MOST_GAIN = 8.0
+LINEAR_SPREADS = 3.0
+FAR_SPREADS = 30.0
 
 
 def is_plain_host_tensor(x: Tensor) -> bool:
     """False on a GPU and while exporting, where the CPU's shortcuts do not apply."""
     return x.is_cpu and type(x) is Tensor and not torch.compiler.is_compiling()
+
+
+class Standardizer(nn.Module):
+    """Gives each entry of the last axis the same values, however it is shifted and scaled.
+
+    An entry gives 0 for as long as it has never changed, so no earlier output moves when it gets
+    its scale. Far values are squashed by a logarithm, so a scale seldom has to move again.
+    """
+
+    mean: Tensor
+    residual: Tensor  # what float32 rounds off the mean
+    scale: Tensor
+
+    def __init__(self, entries: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(entries))
+        self.register_buffer("residual", torch.zeros(entries))
+        self.register_buffer("scale", torch.ones(entries))
+
+    def forward(self, x: Tensor) -> Tensor:
+        z = (((x - self.mean) - self.residual) * self.scale).float()
+        near = z.clamp(-LINEAR_SPREADS, LINEAR_SPREADS)
+        beyond = z - near
+        return torch.addcmul(near, beyond.sign(), beyond.abs().clamp(max=1e30).log1p())
+
+    def _offsets(self, values: Tensor) -> Tensor:
+        return values.double() - self.mean.cpu().double() - self.residual.cpu().double()
+
+    def _set(self, which: Tensor, mean: Tensor, spread: Tensor) -> None:
+        scale = torch.where(spread > 1e-30, 1 / spread, 0)
+        fitted = (mean, mean - mean.float(), scale)
+        for buffer, value in zip((self.mean, self.residual, self.scale), fitted, strict=True):
+            buffer.copy_(torch.where(which, value.float(), buffer.cpu()))
+
+    def fit(self, values: Tensor) -> None:
+        """To [N, entries]."""
+        values = values.double()
+        mean, spread = _mean_and_spread(values)
+        constant = values.amax(0) == values.amin(0)
+        self._set(
+            torch.tensor(True),
+            torch.where(constant, values[0], mean),
+            spread.masked_fill(constant, 0),
+        )
+
+    def has_constants(self) -> bool:
+        return not self.scale.all()
+
+    def wake(self, values: Tensor) -> bool:
+        """Gives a scale to each entry that has changed for the first time. Says if any has."""
+        reach = self._offsets(values).abs().amax(0)
+        woken = (self.scale.cpu() == 0) & (reach > 1e-14 * self.mean.cpu().abs() + 1e-30)
+        self.scale.copy_(torch.where(woken, (LINEAR_SPREADS / reach).float(), self.scale.cpu()))
+        return bool(woken.any())
+
+    def recentre(self, values: Tensor) -> bool:
+        """Fits anew each entry that has left its old range for good, which squashing would blur."""
+        far = (self._offsets(values) * self.scale.cpu()).abs() > FAR_SPREADS
+        left = far.float().mean(0) > 0.9
+        if not left.any():
+            return False
+        values = values.double()
+        mean, spread = _mean_and_spread(torch.where(far, values, values.median(0).values))
+        moved = left & (spread > 1e-14 * mean.abs())  # an entry that only jumped is fine as it is
+        self._set(moved, mean, spread)
+        return bool(moved.any())
+
+
+def _mean_and_spread(values: Tensor) -> tuple[Tensor, Tensor]:
+    # The range keeps an entry that is rarely on from looking enormous when it is.
+    seen = values.amax(0) - values.amin(0)
+    return values.mean(0), torch.maximum(values.std(0, correction=0), seen / 4)
 
 
 class Encoder(nn.Module):
@@ -21,10 +95,50 @@ class Encoder(nn.Module):
 
     def __init__(self, field: Field) -> None:
         super().__init__()
-        self.key = field.key
+        self.field, self.key = field, field.key
+        self.standardizer: Standardizer | None = None
+
+    def entries_last(self, samples: Tensor) -> Tensor:
+        """Single observations, [N, *field.shape], as its standardizer reads them."""
+        return samples.reshape(-1, self.field.size)
 
     def calibrate(self, samples: Tensor) -> None:
-        """Fit to single observations, [N, *field.shape], from the warm-up."""
+        """Fit to single observations from the warm-up."""
+        if self.standardizer:
+            self.standardizer.fit(self.entries_last(samples))
+
+
+class AdaptiveVector(Encoder):
+    standardizer: Standardizer
+
+    def __init__(self, field: Field, settings: Settings) -> None:
+        super().__init__(field)
+        self.shape = (settings.frame_stack * field.size,)
+        self.standardizer = Standardizer(field.size)
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        entries = stacks.reshape(-1, self.field.size)
+        numbers = entries if entries.is_floating_point() else entries.float()
+        return self.standardizer.forward(numbers).view(-1, *self.shape)
+
+
+class CategoryGrid(Encoder):
+    """A plane for each id in each channel, as for MiniGrid's objects, colours and states."""
+
+    planes: Tensor
+
+    def __init__(self, field: Field, settings: Settings) -> None:
+        super().__init__(field)
+        height, width, channels = field.picture
+        self.shape = (settings.frame_stack * channels * field.categories, height, width)
+        ids, top = torch.arange(256).unsqueeze(1), field.categories - 1
+        # A larger id than expected keeps its size, in the last plane.
+        planes = (ids.clamp(max=top) == torch.arange(top + 1)) * (ids / top).clamp(min=1).sqrt()
+        self.register_buffer("planes", planes, persistent=False)
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        ids = torch.cat(self.field.channels_last(stacks).unbind(1), -1).long().clamp(0, 255)
+        return nn.functional.embedding(ids, self.planes).flatten(3).permute(0, 3, 1, 2)
 
 
 class OneHot(Encoder):
@@ -48,6 +162,8 @@ class OneHot(Encoder):
 
 
 class Vector(Encoder):
+    """With scales that are fitted once, if at all."""
+
     mean: Tensor
     scale: Tensor
 
@@ -74,9 +190,7 @@ class Vector(Encoder):
         if not self.normalize:
             return
         values = samples.reshape(len(samples), -1).double()
-        mean, seen = values.mean(0), values.amax(0) - values.amin(0)
-        # The range keeps an entry that is rarely on from looking enormous when it is.
-        spread = torch.maximum(values.std(0, correction=0), seen / 4)
+        (mean, spread), seen = _mean_and_spread(values), values.amax(0) - values.amin(0)
         declared = torch.tensor(self.spans or (0.0,), dtype=torch.float64) / 4
         unmoved = torch.where(declared > 0, declared, mean.abs().clamp(min=1))
         self.mean.copy_(mean.repeat(self.stack))
@@ -93,14 +207,26 @@ class Image(Encoder):
         super().__init__(field)
         height, width, channels = field.picture
         self.shape = (settings.frame_stack * channels, height, width)
-        self.field, self.settings = field, settings
+        self.settings = settings
+        if settings.adaptive_scales and settings.normalize and field.dtype not in ("uint8", "bool"):
+            self.standardizer = Standardizer(channels)
         self.unit = 1 / 255 if field.dtype == "uint8" else 1.0
         # Whole pictures, since broadcasting over a few innermost channels is slow.
         self.register_buffer("offset", torch.zeros(height, width, self.shape[0]))
         self.register_buffer("scale", torch.full((height, width, self.shape[0]), self.unit))
 
+    def entries_last(self, samples: Tensor) -> Tensor:
+        entries: Tensor = self.field.channels_last(samples).flatten(0, -2)
+        return entries
+
+    def _standardized(self, pixels: Tensor) -> Tensor:
+        if self.standardizer is None:
+            return pixels.float()
+        frames = pixels.unflatten(-1, (-1, self.field.picture[2]))
+        return self.standardizer.forward(frames).flatten(-2)
+
     def forward(self, stacks: Tensor) -> Tensor:
-        pixels = self._interleaved(stacks).float()  # a copy, so it may be changed
+        pixels = self._standardized(self._interleaved(stacks))  # a copy, so it may be changed
         in_place = pixels if is_plain_host_tensor(pixels) and not pixels.requires_grad else None
         return torch.addcmul(self.offset, pixels, self.scale, out=in_place).permute(0, 3, 1, 2)
 
@@ -117,9 +243,10 @@ class Image(Encoder):
         return torch.cat(self.field.channels_last(stacks).unbind(1), -1)
 
     def calibrate(self, samples: Tensor) -> None:
-        frames = self.field.channels_last(samples).float()
+        super().calibrate(samples)
+        frames = self._standardized(self.field.channels_last(samples).to(self.scale.device)).cpu()
         scale, mean = torch.full(frames.shape[-1:], self.unit), torch.zeros(frames.shape[1:])
-        if self.settings.normalize:
+        if self.settings.normalize and not self.standardizer:
             largest = frames.abs().amax((0, 1, 2))
             scale = torch.where(largest > 1e-30, 1 / largest, scale)
         if self.settings.center_frames:
@@ -129,3 +256,12 @@ class Image(Encoder):
         stack = self.settings.frame_stack
         self.scale.copy_(scale.repeat(stack))
         self.offset.copy_((-mean * scale).repeat(1, 1, stack))
+
+
+def build_encoder(field: Field, settings: Settings) -> Encoder:
+    if field.kind == "discrete":
+        return OneHot(field, settings)
+    if field.kind == "image":
+        return CategoryGrid(field, settings) if field.categories else Image(field, settings)
+    adapts = settings.adaptive_scales and settings.normalize
+    return AdaptiveVector(field, settings) if adapts else Vector(field, settings)

@@ -63,7 +63,7 @@ class DenseByHand:
         """None unless the network is one stack of the layers that are known here."""
         torso, head = member.towers[0], member.head
         known = (nn.ModuleDict, nn.ModuleList, nn.Sequential, nn.Identity, nn.Linear, nn.LayerNorm)
-        known_types = {*known, Torso, Hidden, Head, Stream, *map(type, torso.inputs)}
+        known_types = {*known, Torso, Hidden, Head, Stream, *map(type, torso.encoders.modules())}
         layers = [layer for child in member.children() for layer in child.modules()]
         hidden = [layer for layer in layers if type(layer) is Hidden]
         plain = all(type(layer) in known_types for layer in layers) and head.atoms == 1

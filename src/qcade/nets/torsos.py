@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from qcade.config.settings import Settings
 from qcade.nets.bodies import build_body
-from qcade.nets.encoders import Encoder, Image, OneHot, Vector, is_plain_host_tensor
+from qcade.nets.encoders import Encoder, build_encoder, is_plain_host_tensor
 from qcade.nets.layers import dense
 from qcade.spec import Field, Spec
 
-_ENCODERS = {"vector": Vector, "discrete": OneHot, "image": Image}
 CHUNK_ROWS = 64
 
 _threads = ContextVar[Executor | None]("helpers", default=None)
@@ -46,7 +45,7 @@ def _in_chunks(function: Callable[[Sequence[Tensor]], Tensor], inputs: Sequence[
 class Torso(nn.Module):
     def __init__(self, fields: tuple[Field, ...], body: str, settings: Settings) -> None:
         super().__init__()
-        self.inputs: list[Encoder] = [_ENCODERS[field.kind](field, settings) for field in fields]
+        self.inputs: list[Encoder] = [build_encoder(field, settings) for field in fields]
         self.encoders = nn.ModuleList(self.inputs)
         layout = settings.towers if fields[0].kind == "image" else "stacked"
         self.shared = layout == "shared"

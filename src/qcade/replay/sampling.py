@@ -22,7 +22,7 @@ class Windows(NamedTuple):
 class Uniform:
     def __init__(self, ring: Ring, settings: Settings) -> None:
         self.ring, self.settings = ring, settings
-        self.stride = ring.stride or 1
+        self.stride = settings.state_stride or 1
 
     def bounds(self) -> tuple[int, int]:
         """The first row at which a window may start, and how many such rows there are."""
@@ -61,7 +61,9 @@ class Weighted(Uniform):
 
     def __init__(self, ring: Ring, settings: Settings) -> None:
         super().__init__(ring, settings)
-        self.tree = SumTree(ring.capacity // self.stride * ring.envs, ring.device)
+        self.slots = ring.capacity // self.stride * ring.envs
+        # Windows of stored rows all report to one more slot, which is never drawn.
+        self.tree = SumTree(self.slots + (1 if ring.stored else 0), ring.device)
         self.highest = torch.ones((), dtype=torch.float64, device=ring.device)
         self.envs = torch.arange(ring.envs, device=ring.device)
 
@@ -83,7 +85,7 @@ class Weighted(Uniform):
                 aligned = ring.columns["age"][place] % settings.window == 0
                 wanted = aligned & ~ring.columns["last"][place]
             slots.append(self._slots(entering))
-            weights.append(wanted * self.highest)
+            weights.append(torch.where(wanted, self.highest, 0))
         if slots:
             self.tree.set(torch.cat(slots), torch.cat(weights))
 
@@ -93,9 +95,8 @@ class Weighted(Uniform):
         slots = self.tree.draw((torch.arange(count, device=ring.device) + uniforms) / count)
         starts = bounds[0] + (slots // ring.envs * self.stride - bounds[0]) % ring.capacity
         priorities = self.tree.leaves.index_select(0, slots)
-        weights = (priorities.amin() / priorities.clamp(min=1e-300)) ** importance * (
-            priorities > 0
-        )
+        weights = (priorities.amin() / priorities.clamp(min=1e-300)) ** importance
+        weights = torch.where(priorities > 0, weights, 0)
         kept = slots if self.settings.prioritized else None
         return Windows(starts, slots % ring.envs, weights.float(), kept)
 
@@ -105,12 +106,37 @@ class Weighted(Uniform):
         errors = errors.double().nan_to_num(0.0, 0.0)
         priorities = (errors + LEAST_ERROR) ** self.settings.priority_exponent
         # A window that left the replay since it was drawn stays out.
-        self.tree.set(slots, priorities * (self.tree.leaves.index_select(0, slots) > 0))
+        self.tree.set(
+            slots, torch.where(self.tree.leaves.index_select(0, slots) > 0, priorities, 0)
+        )
         self.highest.clamp_(min=priorities.amax())
 
     def tensors(self) -> dict[str, Tensor]:
         levels = {f"level{depth}": level for depth, level in enumerate(self.tree.levels)}
         return {"highest": self.highest, **levels}
+
+
+class StoredWindows:
+    """Puts windows of the ring's stored rows in place of a share of another sampler's."""
+
+    def __init__(self, ring: Ring, settings: Settings) -> None:
+        self.ring = ring
+        wanted = ~ring.stored_column("last")
+        if settings.window_start == "episode":
+            wanted &= ring.stored_column("age") % settings.window == 0
+        self.starts = wanted.nonzero().squeeze(1)
+
+    def mix(self, windows: Windows, uniforms: Tensor, share: Tensor) -> Windows:
+        ring, chosen = self.ring, uniforms < share
+        picks = (uniforms / share * len(self.starts)).nan_to_num().clamp(0, len(self.starts) - 1)
+        weights, slots = windows.weights, windows.slots
+        spare_slot = ring.capacity // (ring.stride or 1) * ring.envs
+        return Windows(
+            torch.where(chosen, self.starts[picks.long()], windows.starts),
+            torch.where(chosen, ring.envs, windows.envs),
+            None if weights is None else torch.where(chosen, 1, weights),
+            None if slots is None else torch.where(chosen, spare_slot, slots),
+        )
 
 
 def build_sampler(ring: Ring, settings: Settings) -> Uniform:

@@ -44,4 +44,4 @@ def _descend(sums: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
     # Rounding must not carry a draw past the last child that has any weight.
     mass = torch.minimum(mass, sums[:, -1] * (1 - 1e-12) - 1e-300).unsqueeze(1)
     passed = sums <= mass
-    return passed.sum(1), mass.squeeze(1) - (sums * passed).amax(1)
+    return passed.sum(1), mass.squeeze(1) - torch.where(passed, sums, 0).amax(1)

@@ -1,8 +1,7 @@
 """A run's progress on standard error: a live bar on a terminal, plain lines anywhere else."""
 
 import datetime
-import math
-import time
+import threading
 
 from rich.console import Group
 from rich.progress_bar import ProgressBar
@@ -20,14 +19,16 @@ class ProgressDisplay:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self.latest: Row = {}
-        self.printed_at = -math.inf
         settings, start = trainer.settings, trainer.resumed_from
         verb = f"Resuming from step {start:,}:" if start else "Training"
         place = trainer.folder.path
         tell(f"{verb} {settings.algo} on {settings.env} ({settings.device}), in {place}")
-        self.area = LiveArea()
+        self.area, self.closed = LiveArea(), threading.Event()
+        if not self.area.active:
+            threading.Thread(target=self._print_lines, daemon=True).start()
 
     def close(self) -> None:
+        self.closed.set()
         self.area.close()
 
     def _pace(self) -> str:
@@ -58,12 +59,19 @@ class ProgressDisplay:
 
     def show(self, row: Row | None) -> None:
         self.latest |= row or {}
-        progress, now = self.trainer.progress, time.monotonic()
+        progress = self.trainer.progress
         if self.area.active:
             left = progress.seconds_left(self.trainer.settings)
             total = None if left is None else progress.seconds + left
             bar = ProgressBar(total, progress.seconds, width=60)
             self.area.draw(Group(bar, Text(), Text(self._pace()), Text(self._learning())))
-        elif self.trainer.outcome or (row and now - self.printed_at >= PLAIN_LINE_SECONDS):
-            self.printed_at = now
-            tell(f"{self._pace()}  {self._learning()}")
+        elif self.trainer.outcome:
+            self._print_line()
+
+    def _print_line(self) -> None:
+        tell(f"{self._pace()}  {self._learning()}")
+
+    def _print_lines(self) -> None:
+        """On a thread, so that a slow step or a long evaluation is never silent."""
+        while not self.closed.wait(PLAIN_LINE_SECONDS):
+            self._print_line()

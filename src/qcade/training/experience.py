@@ -5,15 +5,17 @@ from dataclasses import asdict
 
 import numpy as np
 
-from qcade.acting import Actor, epsilon_at, ladder_powers
+from qcade.acting import Actor, ladder_powers
 from qcade.config.settings import Settings
 from qcade.envs.runner import Runner, Tick
 from qcade.learning.learner import Learner
+from qcade.learning.schedules import epsilon_at
 from qcade.machine import usable_cores
 from qcade.nets.bodies import BUILT_IN
 from qcade.nets.network import QNetwork
 from qcade.replay.ring import Ring
 from qcade.state import Array, State, derived_seed
+from qcade.training.explorer import Explorer
 from qcade.training.progress import Progress
 
 
@@ -42,6 +44,7 @@ class Experience:
         self.learner = Learner(network, self.ring, settings, _spare_threads(settings, runner))
         seed = derived_seed(settings.seed, "exploration")
         self.actor = Actor(self.learner.acting, runner.rows, seed, settings.capture, training=True)
+        self.explorer = Explorer(network, self.ring, runner.rows)
         self.powers = ladder_powers(settings.num_envs) if settings.epsilon_ladder else 1
         self.progress = Progress(learning_from=settings.learning_starts, loaded=sorted(loaded))
         runner.start(derived_seed(settings.seed, "training"))
@@ -53,7 +56,7 @@ class Experience:
     def act(self) -> Array:
         self.learner.acting.resample_noise(self.learner.generator)
         actor, step = self.actor, self.progress.steps
-        q = actor.q_values()
+        q = self.explorer.with_bonus(actor.q_values(), step)
         if actor.rule and step >= self.settings.learning_starts:
             return actor.rule(q, actor.mask, step)
         return actor.choose(q, epsilon_at(step, self.settings) ** self.powers)
@@ -64,7 +67,7 @@ class Experience:
         if progress.steps < max(1, progress.learning_from) or not self.learner.sampler.bounds()[1]:
             return 0
         if not progress.calibrated:
-            self.learner.calibrate(set(progress.loaded))
+            self.learner.calibrate(set(progress.loaded), progress.steps)
             progress.calibrated = True
         if settings.on_policy:
             rollout_done = (self.ring.count - settings.window_rows) % settings.window == 0
@@ -73,12 +76,17 @@ class Experience:
         progress.owed_updates -= due
         return due
 
+    def update(self) -> None:
+        self.learner.update(self.progress.steps)
+        self.explorer.update(self.progress.steps)
+
     def append(self, tick: Tick | None = None) -> None:
         """Adds the runner's newest rows to the replay."""
         if tick and tick.failures:
             self.ring.cut(list(tick.failures))
         self.ring.append(self.runner.rows, self.actor.state.get("memory"))
         self.learner.sampler.admit()
+        self.explorer.notice_rewards()
 
     def state_dict(self) -> State:
         """Without the replay, which checkpoints save in segments."""
@@ -86,6 +94,7 @@ class Experience:
             "tally": asdict(self.progress),
             "learner": self.learner.state_dict(),
             "actor": self.actor.state_dict(),
+            "explorer": self.explorer.state_dict(),
             "runner": self.runner.state_dict(),
         }
 
@@ -94,6 +103,8 @@ class Experience:
         self.progress = Progress(**state["tally"])
         self.learner.load_state_dict(state["learner"])
         self.actor.load_state_dict(state["actor"])
+        if "explorer" in state:
+            self.explorer.load_state_dict(state["explorer"])
         self.runner.load_state_dict(state["runner"])
         if not self.ring.count and self.progress.steps:
             self.learner.forget_replay()

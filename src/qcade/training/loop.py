@@ -41,7 +41,7 @@ class Trainer:
             with progress.timing(counted=not envs.starting):
                 envs.send(experience.act())
                 for _ in range(experience.updates_due()):  # while the workers step
-                    learner.update(progress.steps)
+                    experience.update()
                 if progress.due("target", settings.target_every):
                     learner.copy_to_target()
                     progress.fired["target"] = progress.steps
@@ -98,7 +98,7 @@ class Trainer:
         evaluate = recorder.eval_source is not None and progress.fired.get("eval") != progress.steps
         if evaluate or progress.fired.get("log") != progress.steps:
             try:
-                row = recorder.log_metrics(evaluate)
+                row = recorder.log_metrics(evaluate, final=True)
             except Interrupted:
                 self.outcome = self._outcome("signal")
                 return

@@ -26,6 +26,11 @@ class Progress:
     restarts: int = 0
     fired: dict[str, int] = field(default_factory=dict)  # the step at which each period last did
     recent: dict[str, list[float]] = field(default_factory=dict)
+    random_returns: list[float] = field(default_factory=list)  # of the first, random episodes
+    largest_reward: float = 0.0
+    eval_steps: int = 0  # of all evaluations together
+    eval_length: float = 0.0  # the mean in the latest one
+    diagnosed: bool = False
     score: float | None = None
     best: float | None = None
     seconds: float = 0.0
@@ -69,7 +74,8 @@ class Progress:
         return row | {f"info_{key}" if key in row else key: v for key, v in episode.info.items()}
 
     def recent_means(self) -> dict[str, float]:
-        return {f"{key}_mean": statistics.fmean(values) for key, values in self.recent.items()}
+        recent = self.recent.copy()  # the display reads this from a thread of its own
+        return {f"{key}_mean": statistics.fmean(x.copy()) for key, x in recent.items() if x}
 
     def stopped_by(self, settings: Settings) -> str | None:
         if settings.stop_at is not None:

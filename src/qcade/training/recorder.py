@@ -1,6 +1,7 @@
 """What a run writes as it goes: episodes, metrics, evaluations, weights and checkpoints."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ from qcade.envs.runner import Tick
 from qcade.envs.source import Source
 from qcade.episodes import Evaluator
 from qcade.errors import RunError, UsageError, notes
+from qcade.learning.schedules import learning_rate_at
 from qcade.nets.network import QNetwork
 from qcade.runs.checkpoint import Checkpoints
 from qcade.runs.files import writing
@@ -15,12 +17,16 @@ from qcade.runs.logs import Log, Row
 from qcade.runs.model import save_model
 from qcade.scores import Evaluation
 from qcade.state import State, derived_seed
+from qcade.training.diagnosis import diagnose
 from qcade.training.experience import Experience
 from qcade.training.signals import StopSignals
 
 CHECKPOINT_SECONDS = 180.0
 WEIGHTS_SECONDS = 15.0  # for whoever is watching the folder
 CROWDED_EDGE = 0.25
+FINAL_SHARE = 0.1
+RANDOM_EPSILON = 0.9
+MOST_RANDOM_EPISODES = 200
 
 # Plays a network against the run's opponent, given a seed and a way to ask whether to stop.
 Match = Callable[[QNetwork, int, Callable[[], object]], Evaluation]
@@ -51,7 +57,23 @@ class Recorder:
         self.saved_at = self.weights_saved_at = time.perf_counter()
 
     def evaluation_due(self) -> bool:
-        return self.eval_source is not None and self.progress.due("eval", self.settings.eval_every)
+        progress, settings = self.progress, self.settings
+        if self.eval_source is None or not progress.due("eval", settings.eval_every):
+            return False
+        if progress.eval_steps <= (settings.eval_share or 1) * (
+            progress.steps + progress.eval_steps
+        ):
+            return True
+        # An evaluation that may end the run is worth its steps.
+        latest = progress.recent.get("return", [])[-settings.eval_episodes :]
+        return settings.stop_at is not None and max(latest, default=-math.inf) >= settings.stop_at
+
+    def _episode_count(self, final: bool) -> int:
+        progress, settings = self.progress, self.settings
+        lengths = progress.recent.get("length") or [math.inf]
+        length = max(progress.eval_length, statistics.fmean(lengths))
+        affordable = min(settings.final_episodes, int(FINAL_SHARE * progress.steps / length))
+        return max(settings.eval_episodes, affordable if final else 0)
 
     def checkpoint_due(self) -> bool:
         period = self.settings.checkpoint_every
@@ -65,7 +87,11 @@ class Recorder:
 
     def log_episodes(self, tick: Tick) -> None:
         progress = self.progress
+        paid = float(abs(self.experience.runner.rows["reward"]).max())
+        progress.largest_reward = max(progress.largest_reward, paid)
         for episode in tick.episodes:
+            if len(progress.random_returns) < MOST_RANDOM_EPISODES and self._plays_at_random():
+                progress.random_returns.append(sum(episode.returns))
             self.episodes.add(
                 progress.add_episode(episode, self.experience.spec, self.settings.stop_window)
             )
@@ -79,6 +105,9 @@ class Recorder:
                 f"Environment {slot} failed at step {progress.steps + 1:,}: {cause}"
             )
 
+    def _plays_at_random(self) -> bool:
+        return self.experience.spec.players == 1 and self.experience.epsilon >= RANDOM_EPSILON
+
     def _restart_or_fail(self, message: str) -> None:
         if self.progress.restarts >= self.settings.env_restarts:
             self.save_checkpoint()
@@ -91,7 +120,7 @@ class Recorder:
             f"{message}\nRestart {self.progress.restarts} of {self.settings.env_restarts}."
         )
 
-    def _play_evaluation(self) -> Evaluation:
+    def _play_evaluation(self, episodes: int) -> Evaluation:
         assert self.eval_source is not None
         settings, network = self.settings, self.experience.learner.acting
         seed = derived_seed(settings.seed, "evaluation at", self.progress.steps)
@@ -106,22 +135,26 @@ class Recorder:
                     self.experience.spec,
                     settings.num_envs,
                 )
+                self.evaluator.episodes = episodes
                 player = self.evaluator.agent(network, settings.eval_epsilon, seed)
                 return self.evaluator.run(player, seed, lambda: self.signals.received)
             except (RunError, UsageError) as error:
                 self._restart_or_fail(f"After step {self.progress.steps:,}: {error}")
 
-    def _evaluate(self) -> Row:
+    def _evaluate(self, final: bool) -> Row:
         progress, network, result = (
             self.progress,
             self.experience.learner.acting,
-            self._play_evaluation(),
+            self._play_evaluation(self._episode_count(final)),
         )
         if progress.best is None or result.mean >= progress.best:
             save_model(self.folder.best, network, progress.steps)
             progress.best = result.mean
         progress.score, progress.fired["eval"] = result.mean, progress.steps
         row: Row = {"eval_mean": result.mean, "eval_std": result.std, "eval_capped": result.capped}
+        row["eval_episodes"] = result.episodes
+        progress.eval_steps += sum(result.lengths)
+        progress.eval_length = statistics.fmean(result.lengths)
         if result.capped:
             cut = f"{result.capped} evaluation episodes were cut at {max(result.lengths):,} steps."
             self.experience.runner.say_once("cap", f"{cut} --eval-max-steps moves that cap.")
@@ -137,10 +170,10 @@ class Recorder:
             }
         return row | {f"eval_info_{key}": value for key, value in result.info.items()}
 
-    def log_metrics(self, evaluate: bool) -> Row:
+    def log_metrics(self, evaluate: bool, final: bool = False) -> Row:
         progress, learner = self.progress, self.experience.learner
         self._check_finite()
-        evaluation = self._evaluate() if evaluate else {}
+        evaluation = self._evaluate(final) if evaluate else {}
         if evaluate or self.clock - self.weights_saved_at > WEIGHTS_SECONDS:
             self._save_weights()
         self.count_time()
@@ -151,7 +184,7 @@ class Recorder:
             "updates": learner.updates,
             "episodes": progress.episodes,
             "epsilon": self.experience.epsilon,
-            "lr": learner.learning_rate(progress.steps),
+            "lr": learning_rate_at(progress.steps, self.settings),
             **learner.recent(),
             **progress.recent_means(),
             **evaluation,
@@ -165,6 +198,9 @@ class Recorder:
                 f"At step {progress.steps:,}, {row['edge_mass']:.0%} of the targets lie at the "
                 "edge of the categorical range. Widen it with --value-min and --value-max.",
             )
+        if not progress.diagnosed and (problem := diagnose(row, progress, self.settings, final)):
+            progress.diagnosed = True
+            notes.warning(problem)
         learner.forget_recent()
         progress.fired["log"], progress.logged_train_seconds = (
             progress.steps,

@@ -1,0 +1,89 @@
+"""Decides which environments follow the curiosity learner, and for how long."""
+
+import numpy as np
+
+from qcade.acting import Actor
+from qcade.learning.curiosity import NoveltyLearner
+from qcade.learning.schedules import elapsed
+from qcade.nets.network import QNetwork
+from qcade.replay.ring import Ring
+from qcade.state import Array, State
+
+# No one weight suits every game, so neighbouring environments try several.
+WEIGHTS = (1.0, 4.0, 0.25, 16.0)
+LARGEST_SHARE = 0.75  # the other environments always play for the game's own reward
+DENSE_RATE = 0.01  # of rewards a step
+
+
+class Explorer:
+    """The curious share of the environments falls with the steps and with the rewards found.
+
+    The second learner exists only while that share is above zero, so it costs a dense task nothing.
+    """
+
+    def __init__(self, network: QNetwork, ring: Ring, rows: Array) -> None:
+        self.network, self.settings, self.ring, self.rows = network, network.settings, ring, rows
+        self.active = self.settings.curiosity > 0
+        self.gains = self.endings = 0
+        self.every_step_costs = True
+        self.learner: NoveltyLearner | None = None
+        self.weights = self.settings.curiosity * np.resize(WEIGHTS, len(rows))
+
+    @property
+    def found(self) -> int:
+        """Where every step costs, ending the episode is the reward."""
+        return self.gains + (self.endings if self.every_step_costs else 0)
+
+    def notice_rewards(self) -> None:
+        """Call this once for each tick's rows."""
+        if self.active:
+            rewards = self.rows["reward"].sum(1)[self.rows["age"] > 0]
+            self.gains += int(np.count_nonzero(rewards > 0))
+            self.endings += int(np.count_nonzero(self.rows["terminal"]))
+            self.every_step_costs &= bool((rewards < 0).all())
+
+    def curious_count(self, step: int) -> int:
+        settings = self.settings
+        left = 1 - elapsed(step, settings.curiosity_steps)
+        left *= 1 - elapsed(self.found, settings.curiosity_rewards)
+        return round(LARGEST_SHARE * left * len(self.rows)) if self.active else 0
+
+    def _build(self) -> NoveltyLearner:
+        self.learner = NoveltyLearner(self.settings, self.network.spec, self.ring)
+        self.actor = Actor(self.learner.acting, self.rows, 0, self.settings.capture)
+        return self.learner
+
+    def update(self, step: int) -> None:
+        """Call this beside each of the agent's own updates."""
+        if not self.active:
+            return
+        dense = self.settings.curiosity_rewards and self.found > DENSE_RATE * step
+        if not self.curious_count(step) or (dense and self.learner is None):
+            self.active, self.learner = False, None
+            return
+        if self.learner is None:
+            self._build().calibrate(set(), step)
+        if self.learner and self.learner.sampler.bounds()[1]:
+            self.learner.update(step)
+
+    def with_bonus(self, q: Array, step: int) -> Array:
+        """The values by which training acts, from the agent's own."""
+        if self.learner is None:
+            return q
+        weights = self.weights / float(self.network.reward_scale)
+        weights[self.curious_count(step) :] = 0
+        acting: Array = q + weights[:, None] * self.actor.q_values()
+        return acting
+
+    def state_dict(self) -> State:
+        names = ("active", "gains", "endings", "every_step_costs")
+        state: State = {"counters": {name: getattr(self, name) for name in names}}
+        if self.learner:
+            state |= {"learner": self.learner.state_dict(), "actor": self.actor.state_dict()}
+        return state
+
+    def load_state_dict(self, state: State) -> None:
+        vars(self).update(state["counters"])
+        if "learner" in state:
+            self._build().load_state_dict(state["learner"])
+            self.actor.load_state_dict(state["actor"])

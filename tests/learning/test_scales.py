@@ -45,7 +45,9 @@ class LateCue(gymnasium.Env):
 
     def step(self, action):
         self.steps, self.age = self.steps + 1, self.age + 1
-        pay = {"pay": 0, "raise": self.pay / 1e4}.get(self.late if self.steps < 150 else "", self.pay)
+        pay = {"pay": 0, "raise": self.pay / 1e4}.get(
+            self.late if self.steps < 150 else "", self.pay
+        )
         reward = pay * (action == self.cue)
         return self._show(), reward, False, self.age == 3, {}
 

@@ -151,13 +151,3 @@ def _loaded(line: bytes) -> Any:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
-
-
-def curves_message(history: History, points: int = 240) -> str:
-    """For the page."""
-    curves = []
-    for panel in panels(history.columns):
-        x, y = thinned(history.curve(panel), points)
-        if len(x) and panel.against == "step":
-            curves.append({"title": panel.title, "x": x.tolist(), "y": y.tolist()})
-    return json.dumps({"kind": "curves", "curves": curves})

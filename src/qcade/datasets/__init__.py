@@ -1,0 +1,1 @@
+"""Stored episodes, as Minari datasets: written by collect and play, and read to learn from."""

@@ -1,5 +1,0 @@
-"""Moved to ranking.py."""
-
-from qcade.sweeps.ranking import Sweep
-
-__all__ = ["Sweep"]

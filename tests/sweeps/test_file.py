@@ -97,6 +97,14 @@ def test_a_dry_run_lists_trials_memory_and_skips_and_writes_nothing(cli):
     assert not Path("runs").exists()
 
 
+def test_a_slow_dry_run_says_how_far_it_is(cli, monkeypatch):
+    monkeypatch.setattr("qcade.sweeps.schedule.SILENT_SECONDS", -1)
+    monkeypatch.setattr("qcade.sweeps.display.LISTED_TRIALS", 2)
+    write_sweep(grid={"gamma": [0.1, 0.2, 0.3]})
+    _, output, said = cli("sweep", "sweep.toml", "--dry-run", "--trust")
+    assert "Checked 2 of 3 sets of settings." in said and "and 1 more" in output
+
+
 def test_a_folder_that_holds_something_else_is_refused():
     Path("out/trials").mkdir(parents=True)
     with pytest.raises(qcade.UsageError, match="holds trials, but no sweep"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import qcade
-from qcade.config import recipes
+from qcade.config import recipes, resolve
 from qcade.runs.folder import Folder
 from qcade.sweeps.search import is_hopeless
 from tests.builders import contents, results
@@ -73,7 +73,9 @@ def test_deleted_weights_change_no_score(started):
 def test_defaults_are_resolved_once(started, monkeypatch):
     sweep(grid={"gamma": [0.9]})
     monkeypatch.setitem(recipes.VECTOR, "target_tau", 0.777)
+    monkeypatch.setattr(resolve, "environment_defaults", lambda *_: {"env_args": {"pay": 9}})
     first, later = map(settings_of, sweep(grid={"gamma": [0.9, 0.5]}).trials)
+    assert later.env_args == first.env_args == {}
     assert later.target_tau == first.target_tau != 0.777
 
 

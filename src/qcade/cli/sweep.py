@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from qcade.cli import flags
 from qcade.cli.output import Result
-from qcade.config.values import number
+from qcade.config.values import number, torso_name
 from qcade.errors import tell
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ def sweep_result(sweep: "Sweep", signals: "StopSignals") -> Result:
 
 def evaluate_sweep(path: Path, args: argparse.Namespace) -> Result:
     """qcade eval, on a sweep's folder."""
-    from qcade.episodes import episode_count
-    from qcade.nets.bodies import torso_name
+    from qcade.envs.terms import episode_count
     from qcade.sweeps.sweep import retest, worker_count
     from qcade.sweeps.trial import Test
     from qcade.training.signals import StopSignals

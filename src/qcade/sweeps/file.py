@@ -22,7 +22,7 @@ from qcade.config.values import (
     switch,
     value_type,
 )
-from qcade.episodes import DEFAULT_EPISODES
+from qcade.envs.terms import DEFAULT_EPISODES
 from qcade.errors import UsageError, suggestion
 from qcade.training.request import with_absolute_paths
 

@@ -98,6 +98,7 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.defaults: dict[str, Choices] = {}
+        self.environment_defaults: dict[str, Choices] | None = {}  # None in the oldest ledgers
         self.setups: list[Setup] = []
         self.active: list[Setup] = []  # those that the sweep file asks for now
         self.seeds: list[int] = []
@@ -119,6 +120,7 @@ class Ledger:
         check_format(content["format"], self.path / LEDGER)
         self.defaults, self.seeds = content["defaults"], list(map(int, content["seeds"]))
         self.ranges = content["ranges"]
+        self.environment_defaults = content.get("environment_defaults")
         self.setups = [Setup(**each) for each in content["setups"]]
         for setup in self.setups:
             if not re.fullmatch(r"\d[\w=.+-]*", setup.name):
@@ -137,6 +139,7 @@ class Ledger:
             "ranges": self.ranges,
             "active": [setup.number for setup in self.active],
             "defaults": self.defaults,
+            "environment_defaults": self.environment_defaults,
             "setups": list(map(asdict, self.setups)),
         }
         write_atomically(self.path / LEDGER, json.dumps(content).encode())

@@ -8,14 +8,14 @@ from dataclasses import replace
 from qcade import devices, user_code
 from qcade.config import resolve
 from qcade.config.files import stored_form
-from qcade.config.presets import Choices
+from qcade.config.presets import PRESETS, Choices
 from qcade.config.values import FIELDS, read_settings
 from qcade.envs.describe import build_and_describe
 from qcade.envs.source import Source
-from qcade.episodes import Terms, check_fits
+from qcade.envs.terms import Terms, check_fits
 from qcade.errors import RunError, UsageError, notes
 from qcade.nets.network import QNetwork
-from qcade.spec import Spec
+from qcade.spec import Family, Spec
 from qcade.sweeps.file import SweepFile, canonical, code_names
 from qcade.sweeps.ledger import Ledger, Setup, Trial, changed_files, fingerprints, label
 from qcade.sweeps.trial import Job, Test
@@ -25,6 +25,15 @@ from qcade.training.resolution import new_settings
 # Added to a trial's seed, it picks the test's episodes.
 TEST_SEED = 10_000
 SILENT_SECONDS = 3.0
+
+
+def _first_release_defaults(given: Choices, family: Family, device: str) -> Choices:
+    """What built the environment when ledgers did not yet record it. Later settings stay unset,
+    and so keep their old meaning."""
+    if family == "atari" and given.get("algo", "auto") != "auto":
+        return {"env_args": PRESETS[given["algo"]].atari.get("env_args", {})}
+    small = family == "atari" and device == "cpu" and given.get("torso", "small") == "small"
+    return {"env_args": {"screen": [52, 40]} if small else {}}
 
 
 class Setups:
@@ -109,11 +118,22 @@ class Setups:
             self.ledger.defaults[key] = preset | {"device": device}
         return read_settings(self.ledger.defaults[key])
 
+    def _environment_defaults(self, given: Choices, family: Family, device: str) -> Choices:
+        """The same for the choices that build the environment, such as Atari's screen."""
+        pinned = self.ledger.environment_defaults
+        if pinned is None:
+            return _first_release_defaults(given, family, device)
+        key = " ".join(given.get(name, "auto") for name in ("env", "algo", "device", "torso"))
+        if key not in pinned:
+            pinned[key] = resolve.environment_defaults(given, family, device)
+        return read_settings(pinned[key])
+
     def _resolve(self, setup: Setup) -> None:
         # One core for a trial, whatever the machine, unless the file asks for more.
         given = {"threads": 1, "workers": 0, **read_settings(setup.given)}
         source, device = self.source(setup), self._device(given)
-        settings, spec = new_settings(given, source, self._spec, device, 1, self._defaults)
+        pinned = self._defaults, self._environment_defaults
+        settings, spec = new_settings(given, source, self._spec, device, 1, *pinned)
         if settings.eval_env_args:
             other = self._spec(source.configured(settings, evaluation=True))
             check_fits(spec, other, "its evaluation environment")

@@ -14,7 +14,8 @@ from qcade import api, user_code
 from qcade.config.files import stored_form
 from qcade.config.settings import Settings
 from qcade.envs.source import Source
-from qcade.episodes import Interrupted, Terms, score_network
+from qcade.envs.terms import Terms
+from qcade.episodes import Interrupted, score_network
 from qcade.errors import RunError, UsageError, notes
 from qcade.runs.folder import Folder
 from qcade.runs.logs import Row, read_rows

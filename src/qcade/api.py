@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from qcade.agent import Agent, load_agent
-from qcade.config.settings import Settings
 from qcade.config.values import PathLike, read_settings
 from qcade.envs.source import Env, Source
-from qcade.episodes import Evaluator, Terms, episode_count, score_network
+from qcade.envs.terms import Terms, episode_count
+from qcade.episodes import baseline_evaluator
 from qcade.errors import UsageError
-from qcade.monitors import Monitor, Monitors, Viewing
+from qcade.monitors import Monitor, MonitorOptions, Monitors
+from qcade.planning import matches
 from qcade.runs.folder import Folder
 from qcade.runs.logs import Row, read_rows
 from qcade.runs.model import Model
@@ -71,12 +72,12 @@ def run_training(
     signals: StopSignals,
     on_metrics: OnMetrics | None = None,
     progress: bool = False,
-    viewing: Viewing | None = None,
+    viewing: MonitorOptions | None = None,
 ) -> Run:
     """Trains or resumes. After a signal it returns, saved, and `signals` says which it was."""
     with contextlib.ExitStack() as stack:
-        monitors = Monitors(viewing or Viewing(), stack)
-        prepared = stack.enter_context(prepare(request, signals))
+        monitors = Monitors(viewing or MonitorOptions(), stack)
+        prepared = stack.enter_context(prepare(request, signals, matches.training_match))
         attached = monitors.attach(prepared, stack)
         if isinstance(prepared, Finished):
             outcome, resumed_from = prepared.outcome, prepared.outcome.steps
@@ -105,7 +106,7 @@ def run_training(
 
 
 def _run_and_reraise(
-    request: Request, on_metrics: OnMetrics | None, progress: bool, viewing: Viewing
+    request: Request, on_metrics: OnMetrics | None, progress: bool, viewing: MonitorOptions
 ) -> Run:
     signals = StopSignals()
     run = run_training(request, signals, on_metrics, progress, viewing)
@@ -129,20 +130,27 @@ def train(
     port: int | None = None,
     browser: bool = True,
     tensorboard: bool = False,
+    ray: str | None = None,
     **settings: Any,
 ) -> Run:
     """Train on a name, class, factory or instance. Every setting is a keyword.
 
     `on_metrics` gets each row of metrics, and stops the run by returning False. `watch` serves
-    the live page at `host` and `port`, and `tensorboard` logs there too.
+    the live page at `host` and `port`, and `tensorboard` logs there too. `ray` is the address of
+    a cluster on which the environments run.
     """
-    request = gather(env, settings, config, eval_env, out, overwrite, resume, trust)
-    viewing = Viewing.read(watch, host, port, browser, tensorboard)
+    request = gather(env, settings, config, eval_env, out, overwrite, resume, trust, ray)
+    viewing = MonitorOptions.read(watch, host, port, browser, tensorboard)
     return _run_and_reraise(request, on_metrics, progress, viewing)
 
 
 def resume_request(
-    run: PathLike, env: Any, settings: dict[str, Any], eval_env: Any = None, trust: bool = False
+    run: PathLike,
+    env: Any,
+    settings: dict[str, Any],
+    eval_env: Any = None,
+    trust: bool = False,
+    ray: str | None = None,
 ) -> Request:
     path = Path(run).expanduser()
     if path.is_file():
@@ -150,7 +158,7 @@ def resume_request(
             f"{path} is one file. Resume takes a run's folder; weights go to --init-from."
         )
     Folder(path).read_settings()
-    return gather(env, settings, eval_env=eval_env, out=path, resume=True, trust=trust)
+    return gather(env, settings, eval_env=eval_env, out=path, resume=True, trust=trust, ray=ray)
 
 
 def resume(
@@ -166,11 +174,12 @@ def resume(
     port: int | None = None,
     browser: bool = True,
     tensorboard: bool = False,
+    ray: str | None = None,
     **settings: Any,
 ) -> Run:
     """Carry on from a run's checkpoint. A budget such as `steps` is the new total."""
-    request = resume_request(run, env, settings, eval_env, trust)
-    viewing = Viewing.read(watch, host, port, browser, tensorboard)
+    request = resume_request(run, env, settings, eval_env, trust, ray)
+    viewing = MonitorOptions.read(watch, host, port, browser, tensorboard)
     return _run_and_reraise(request, on_metrics, progress, viewing)
 
 
@@ -184,7 +193,7 @@ def make(env: Any, /, **env_args: Any) -> Env:
         for key in ("max_episode_steps", "flicker", "hide")
         if key in env_args
     }
-    return replace(Source.chosen(env), args=env_args, **read_settings(own)).make()
+    return replace(Source.chosen(env), raw_args=env_args, **read_settings(own)).make()
 
 
 def evaluate(
@@ -197,17 +206,23 @@ def evaluate(
     epsilon: float | None = None,
     max_steps: int | None = None,
     threads: int = 1,
+    opponent: Agent | PathLike | None = None,
+    playouts: int | None = None,
+    opening_moves: int | None = None,
 ) -> Evaluation:
-    """Play whole episodes with an agent, a run, or on `env` "random" or "constant:ACTION"."""
+    """Play whole episodes with an agent, a run, or on `env` "random" or "constant:ACTION".
+
+    In a game for two it plays `opponent`: "random", "plan:N", a run or an agent. With `playouts`,
+    the agent guides a search.
+    """
     terms, count = Terms.read(seed, epsilon, max_steps, env_args), episode_count(episodes)
+    terms = matches.read_match_terms(terms, opponent, playouts, opening_moves)
     threads = read_settings({"threads": threads}).get("threads", 1)
     if isinstance(agent, str) and agent.lower().partition(":")[0] in ("random", "constant"):
         if env is None or epsilon is not None:
             raise UsageError(f"The {agent} policy needs an environment, and takes no epsilon.")
-        settings = Settings(num_envs=8, env_args=terms.env_args, eval_max_steps=terms.max_steps)
-        evaluator = Evaluator(Source.chosen(env).configured(settings), settings, count, None)
-        with contextlib.closing(evaluator):
-            return evaluator.run(evaluator.baseline(agent, terms.seed), terms.seed)
+        evaluator = baseline_evaluator(Source.chosen(env), terms, count)
+        return matches.score_baseline(agent, evaluator, evaluator.runner.plan.source, terms)
     agent = agent if isinstance(agent, Agent) else load(agent)
     source = agent._source(env, terms.env_args, evaluation=True)
-    return score_network(agent._network, source, count, terms, threads)
+    return matches.score_agent(agent._network, source, count, terms, threads, trust=agent._trust)

@@ -2,16 +2,17 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qcade import devices
 from qcade.acting import Actor, random_actions
-from qcade.config.settings import Settings
+from qcade.config.settings import ENV_READING, Settings
 from qcade.config.values import number
-from qcade.envs.describe import build_and_describe
-from qcade.envs.group import Plan
+from qcade.envs import checks
+from qcade.envs.describe import build_and_describe, first_copy
+from qcade.envs.plan import Plan
 from qcade.envs.runner import Episode, Runner
 from qcade.envs.source import Source
 from qcade.envs.terms import DEFAULT_EPISODES as DEFAULT_EPISODES
@@ -19,7 +20,7 @@ from qcade.envs.terms import Terms as Terms
 from qcade.envs.terms import check_fits as check_fits
 from qcade.envs.terms import episode_count as episode_count
 from qcade.envs.terms import step_cap as step_cap
-from qcade.errors import RunError, UsageError, suggestion
+from qcade.errors import RunError, UsageError, notes, suggestion
 from qcade.nets.network import QNetwork
 from qcade.scores import Evaluation, summarize
 from qcade.spec import Actions, Spec
@@ -34,6 +35,28 @@ Player = Callable[[], Array]
 
 class Interrupted(Exception):
     """The evaluation was asked to stop, and has no result."""
+
+
+@dataclass(frozen=True)
+class _GreedyPlayer:
+    """Its action follows from the last `history` rows alone, so its cycles can be proved."""
+
+    actor: Actor
+    history: int
+
+    def __call__(self) -> Array:
+        return self.actor.act(0.0)
+
+
+def _slots(source: Source, spec: Spec, settings: Settings, episodes: int) -> int:
+    if spec.vector_size:
+        return spec.vector_size
+    if source.is_instance:
+        return 1
+    # A user's game may be scarce, so it gets no more copies than training had.
+    usual = MOST_SLOTS if source.is_gymnasiums_own else settings.num_envs
+    usual = usual if spec.family == "other" else MOST_EMULATORS
+    return min(settings.eval_num_envs or usual, episodes)
 
 
 def constant_action(policy: str, actions: Actions) -> int | None:
@@ -63,18 +86,16 @@ class Evaluator:
         trained: Spec | None,
         first_slot: int = 0,
     ) -> None:
-        env, spec = build_and_describe(source, first_slot)
+        env, spec = first_copy(source, first_slot)
         with contextlib.ExitStack() as on_error:
-            on_error.callback(env.close)
+            if env is not None:
+                on_error.callback(env.close)
             if trained:
                 check_fits(trained, spec, source.name.text)
             on_error.pop_all()
         self.spec, self.episodes = spec, episodes
         self.capture = settings.capture
-        # A user's game may be scarce, so it gets no more copies than training had.
-        slots = MOST_SLOTS if source.is_gymnasiums_own else settings.num_envs
-        slots = 1 if source.is_instance else MOST_EMULATORS if spec.family != "other" else slots
-        reported = ("distance", "flag") if spec.family == "mario" else ()
+        reported = ("distance", "flag", "stuck") if spec.family == "mario" else ()
         log_info = tuple(dict.fromkeys((*settings.log_info, *reported)))
         plan = Plan(
             source,
@@ -85,14 +106,23 @@ class Evaluator:
             first_slot,
             step_cap(spec, settings),
         )
-        self.runner = Runner(plan, min(slots, episodes), settings.workers, env)
+        slots = _slots(source, spec, settings, episodes)
+        try:
+            self.runner = Runner(plan, slots, settings.workers, env)
+        except UsageError:
+            if slots == 1 or spec.vector_size:
+                raise
+            notes.warning(f"{slots} copies cannot be built for evaluation, so it plays on one.")
+            self.runner = Runner(plan, 1, settings.workers)
 
     def agent(self, network: QNetwork, epsilon: float, seed: int) -> Player:
         network.resample_noise(None)
         actor = Actor(
             network, self.runner.rows, derived_seed(seed, "actions"), capture=self.capture
         )
-        return lambda: actor.act(epsilon)
+        if epsilon or network.settings.recurrent or self.spec.players == 2:
+            return lambda: actor.act(epsilon)
+        return _GreedyPlayer(actor, network.settings.frame_stack)
 
     def baseline(self, policy: str, seed: int) -> Player:
         """`random`, or `constant:ACTION`, which moves at random where a mask forbids it."""
@@ -110,8 +140,24 @@ class Evaluator:
         return lambda: np.where(mask[:, index], index, random())
 
     def run(self, player: Player, seed: int, stopped: Callable[[], object] = bool) -> Evaluation:
+        # A vector environment cannot reset one copy, so each round gives every copy one episode.
+        size, finished = self.spec.vector_size or self.episodes, list[Episode]()
+        for round_, played in enumerate(range(0, self.episodes, size)):
+            count = min(size, self.episodes - played)
+            finished += self._play(player, derived_seed(seed, "evaluation", round_), count, stopped)
+        if any(episode.info.get("stuck") for episode in finished) and self.spec.family == "mario":
+            self.runner.say_once(
+                "stuck",
+                "Mario got no further for a long time, so some evaluation episodes were cut, with "
+                "the score that they had. The environment's keyword patience=0 plays them out.",
+            )
+        return summarize(finished, self.spec.parts)
+
+    def _play(
+        self, player: Player, seed: int, episodes: int, stopped: Callable[[], object]
+    ) -> list[Episode]:
         runner, finished = self.runner, list[Episode]()
-        runner.start(derived_seed(seed, "evaluation"), self.episodes)
+        runner.start(seed, episodes, player.history if isinstance(player, _GreedyPlayer) else 0)
         actions, steps = np.zeros(runner.count, np.int64), 0
         while True:
             runner.send(actions)
@@ -122,16 +168,31 @@ class Evaluator:
                     f"Environment {slot} failed at evaluation step {steps + 1:,}: {failure}"
                 )
             finished += tick.episodes
-            if len(finished) == self.episodes:
-                return summarize(
-                    sorted(finished, key=lambda episode: episode.number), self.spec.parts
-                )
+            if len(finished) == episodes:
+                return sorted(finished, key=lambda episode: episode.number)
             if stopped():
                 raise Interrupted
             actions = player()
 
     def close(self) -> None:
         self.runner.close()
+
+
+def baseline_evaluator(source: Source, terms: Terms, episodes: int) -> Evaluator:
+    """For a policy that no run goes with, so that nothing has yet checked the environment."""
+    settings = Settings(
+        num_envs=8, env_args=terms.env_args, eval_max_steps=terms.max_steps, env_reading=ENV_READING
+    )
+    source = source.configured(settings, evaluation=True)
+    if not (source.follows_its_seed or source.is_instance):
+        env, spec = build_and_describe(source)
+        with contextlib.closing(env):
+            checks.warn_of_reading(env, spec)
+            plan = Plan(source, spec, (), settings.env_timeout_seconds, settings.restore_steps)
+            found = None if spec.vector_size else checks.examine(plan, env)
+        if found and (found.one_object or found.interferes or found.carries_state):
+            settings = replace(settings, eval_num_envs=1)
+    return Evaluator(source, settings, episodes, None)
 
 
 def score_network(

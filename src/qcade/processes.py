@@ -30,8 +30,9 @@ SAVING_SECONDS = 60.0
 class WorkerLost(Exception):
     """The worker's process has died."""
 
-    def __init__(self, status: int) -> None:
-        super().__init__(f"its process died with status {status}.")
+    def __init__(self, status: int, cause: str = "") -> None:
+        likely = {-9: ": it was killed, most often for lack of memory", -11: ": it crashed"}
+        super().__init__(cause or f"its process died with status {status}{likely.get(status, '')}.")
         self.status = status
 
 
@@ -112,11 +113,14 @@ class Worker:
         with contextlib.suppress(OSError, ValueError):  # the next read reports a dead worker
             _write(self._requests, packed)
 
-    def _answer(self) -> Any:
+    def _read(self) -> Any:
         try:
-            answer, error = pickle.load(self._answers)
+            return pickle.load(self._answers)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             raise WorkerLost(self.process.wait()) from None
+
+    def _answer(self) -> Any:
+        answer, error = self._read()
         if error is not None:
             raise error
         return answer
@@ -155,6 +159,37 @@ class Worker:
             self.kill()
             self.process.wait()
         self._answers.close()
+
+
+def call_in_worker(function: Callable[..., Any], *args: Any) -> Any:
+    """One call, in a process that then ends."""
+    worker = Worker(functools.partial, function, *args)
+    try:
+        return worker.call("__call__")
+    finally:
+        worker.stop()
+
+
+class Host:
+    """A worker's own end. Its first request builds the object, and the others call it."""
+
+    def __init__(self) -> None:
+        self.hosted: Any = None
+
+    def answer(self, request: bytes) -> tuple[Any, Exception | None]:
+        try:
+            target, args = _unpack(request)
+            if self.hosted is not None:
+                return getattr(self.hosted, target)(*args), None
+            if not isinstance(target, str):
+                self.hosted = target(*args)
+            return None, None
+        except (UsageError, RunError, CannotTravel) as error:
+            return None, error
+
+    def close(self) -> None:
+        if hasattr(self.hosted, "close"):
+            self.hosted.close()
 
 
 def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
@@ -202,24 +237,12 @@ def _serve() -> None:
     saving = threading.Event()
     threading.Thread(target=_exit_after_parent, args=(os.getppid(), saving), daemon=True).start()
     pipe, answers = _take_pipes()
-    requests = _read_all(pipe)
-    with contextlib.suppress(StopIteration, BrokenPipeError), contextlib.ExitStack() as stack:
-        stack.enter_context(answers)
-        try:
-            factory, args = _unpack(next(requests))
-            hosted = factory(*args)
-        except (UsageError, RunError, CannotTravel) as error:
-            _write(answers, (None, error))
-            return
-        if hasattr(hosted, "close"):
-            stack.callback(hosted.close)
-        if hasattr(hosted, "interrupt"):
+    requests, host = _read_all(pipe), Host()
+    with contextlib.suppress(StopIteration, BrokenPipeError), answers, contextlib.closing(host):
+        built = host.answer(next(requests))
+        if hasattr(host.hosted, "interrupt"):
             saving.set()
-            requests = _read_ahead(requests, hosted.interrupt)
-        _write(answers, (None, None))
-        for request in requests:
-            try:
-                method, args = _unpack(request)
-                _write(answers, (getattr(hosted, method)(*args), None))
-            except (UsageError, RunError, CannotTravel) as error:
-                _write(answers, (None, error))
+            requests = _read_ahead(requests, host.hosted.interrupt)
+        _write(answers, built)
+        for request in requests if host.hosted is not None else ():
+            _write(answers, host.answer(request))

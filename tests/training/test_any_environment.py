@@ -197,8 +197,16 @@ def test_an_instance_is_one_environment_scored_by_its_training():
     )
 
 
-@pytest.mark.parametrize(("episodes", "slots"), [(0, [0, 1, 2, 3]), (2, [0, 1, 2, 3, 4, 5])])
-def test_a_factory_learns_its_slot_and_no_spare_is_built_or_stepped(episodes, slots):
+@pytest.mark.parametrize(
+    ("given", "slots"),
+    [
+        ({"eval_episodes": 0}, [0, 1, 2, 3]),
+        ({"eval_episodes": 0, "restore_steps": 0}, [0, 1, 2, 3]),
+        # A second copy and evaluation's first are each built once beforehand, to see that they can be.
+        ({"eval_episodes": 2, "restore_steps": 0}, [0, 1, 1, 2, 3, 4, 4, 5]),
+    ],
+)
+def test_a_factory_learns_its_slot_and_a_live_game_is_not_stepped_in_vain(given, slots):
     built, steps = [], []
 
     def make(slot):
@@ -206,7 +214,7 @@ def test_a_factory_learns_its_slot_and_no_spare_is_built_or_stepped(episodes, sl
         count = lambda reward: steps.append(slot) or reward  # noqa: E731
         return gymnasium.wrappers.TransformReward(toys.Walk(), count)
 
-    run = qcade.train(make, workers=0, **QUICK | {"eval_episodes": episodes})
+    run = qcade.train(make, workers=0, **QUICK | given)
     assert built == slots
     assert run.steps == sum(slot < 4 for slot in steps)
 

@@ -10,13 +10,12 @@ from qcade.errors import UsageError, suggestion
 
 if TYPE_CHECKING:
     from qcade.agent import Agent
-    from qcade.episodes import Terms
+    from qcade.envs.terms import Terms
 
 _TABLE_FLAGS = {
     "env_args": "--env-arg",
     "eval_env_args": "--eval-env-arg",
     "init_towers": "--init-tower",
-    "env_origin": "--env-origin",
     "optimizer_args": "--optimizer-arg",
 }
 
@@ -52,6 +51,9 @@ def add_settings(parser: Parser, names: Iterable[str], sections: bool = False) -
     """Values stay text here, and are read by the same code as a file's."""
     group: Any = parser
     for name in names:
+        if name == "env_origin":  # qcade writes it
+            parser.set_defaults(env_origin=None)
+            continue
         about, kind = FIELDS[name].metadata, value_type(name)
         if sections and "section" in about:
             group = parser.add_argument_group(about["section"])
@@ -62,6 +64,8 @@ def add_settings(parser: Parser, names: Iterable[str], sections: bool = False) -
         elif get_origin(kind) is dict:
             flags = list(dict.fromkeys([_TABLE_FLAGS[name], *flags]))
             options = {"action": "append", "metavar": "KEY=VALUE"}
+        elif name == "wrappers":
+            flags, options = ["--wrapper", *flags], {"action": "append", "metavar": "MODULE:NAME"}
         elif get_origin(kind) is tuple:
             options = {"action": "extend", "nargs": "*", "metavar": "ITEM"}
         elif get_origin(kind) is Literal and name != "algo":
@@ -79,10 +83,14 @@ def given_settings(args: argparse.Namespace, names: Iterable[str]) -> dict[str, 
             continue
         if kind is dict:
             value = keywords(name, value)
-        elif kind is tuple:
+        elif kind is tuple and name != "wrappers":
             value = ",".join(value)
         given[name] = value
     return given
+
+
+def add_ray(parser: Parser) -> None:
+    parser.add_argument("--ray", metavar="ADDRESS", help="run the environments on this cluster")
 
 
 def add_json(parser: Parser) -> None:
@@ -118,7 +126,7 @@ def add_episode_flags(parser: Parser) -> None:
 
 
 def episode_terms(args: argparse.Namespace) -> "Terms":
-    from qcade.episodes import Terms
+    from qcade.envs.terms import Terms
 
     env_args = given_settings(args, ["env_args"]).get("env_args")
     return Terms.read(args.seed, args.epsilon, args.max_steps, env_args)

@@ -14,12 +14,14 @@ from qcade.runs.files import strict_json
 COMMANDS = {
     "train": ("train", "train an agent"),
     "resume": ("resume", "carry on from a run's checkpoint"),
+    "check": ("check", "see what qcade makes of an environment, without training"),
     "eval": ("evaluate", "score an agent, or a baseline"),
     "watch": ("watch", "see an agent play, in a browser"),
     "record": ("record", "write a video of an agent"),
     "report": ("report", "plot runs, as a page or a picture"),
     "export": ("export", "write an agent as ONNX"),
     "sweep": ("sweep", "train many settings over several seeds, and rank them"),
+    "collect": ("collect", "store episodes as a dataset"),
     "algos": ("algos", "list the presets"),
     "plan": ("plan", "choose each move by tree search"),
 }

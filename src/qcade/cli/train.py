@@ -1,7 +1,8 @@
 """Train an agent. Every setting defaults to the preset's choice for the environment."""
 
 import argparse
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
 from qcade.cli import flags
 from qcade.cli.output import Result, command_line
@@ -46,6 +47,7 @@ def add_arguments(parser: flags.Parser) -> None:
     parser.add_argument("--overwrite", action=switch, help="replace a run that is there")
     parser.add_argument("--resume", action=switch, help="continue a run that is there, or start it")
     add_viewing_flags(parser)
+    flags.add_ray(parser)
     flags.add_trust(parser)
     flags.add_json(parser)
     flags.add_settings(parser, FIELDS, sections=True)
@@ -60,22 +62,44 @@ def run(args: argparse.Namespace) -> Result:
 
     env = args.name or args.env
     return train_and_report(
-        gather(env, settings, args.config, None, args.out, args.overwrite, args.resume, args.trust),
+        gather(
+            env,
+            settings,
+            args.config,
+            None,
+            args.out,
+            args.overwrite,
+            args.resume,
+            args.trust,
+            args.ray,
+        ),
         args,
     )
 
 
+def _interval(metrics: list[dict[str, Any]]) -> str:
+    """Of the last evaluation, in words."""
+    from qcade.scores import student_factor
+
+    row: dict[str, Any] = next((row for row in reversed(metrics) if "eval_mean" in row), {})
+    if (count := row.get("eval_episodes", 0)) < 2 or row.get("eval_std") is None:
+        return ""
+    margin = student_factor(count - 1) * row["eval_std"] / math.sqrt(count)
+    low, high = row["eval_mean"] - margin, row["eval_mean"] + margin
+    return f" (95% interval {low:,.2f} to {high:,.2f}, from {count:,} episodes)"
+
+
 def train_and_report(request: "Request", args: argparse.Namespace) -> Result:
     from qcade.api import run_training
-    from qcade.monitors import Viewing
+    from qcade.monitors import MonitorOptions
     from qcade.training.signals import StopSignals
 
-    viewing = Viewing.read(args.watch, args.host, args.port, args.browser, args.tensorboard)
+    viewing = MonitorOptions.read(args.watch, args.host, args.port, args.browser, args.tensorboard)
     signals = StopSignals()
     done = run_training(request, signals, progress=True, viewing=viewing)
     summary = {"run": str(done.path), **{key: getattr(done, key) for key in _RESULT_KEYS}}
     path = done.path.absolute() if str(done.path).startswith("-") else done.path
-    score = "" if done.score is None else f" Score {done.score:,.2f}."
+    score = "" if done.score is None else f" Score {done.score:,.2f}{_interval(done.metrics)}."
     text = (
         f"{done.steps:,} steps and {done.updates:,} updates in {done.seconds:,.1f} s "
         f"({done.train_seconds:,.1f} s training), stopped by {done.stopped_by}.{score}\n"

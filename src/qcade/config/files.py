@@ -2,13 +2,15 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from qcade.config.settings import Settings
+from qcade.config.keywords import wrapper_name
+from qcade.config.settings import EXTENSIONS, Settings
 from qcade.config.values import read_settings
 from qcade.errors import UsageError, printable
 
@@ -80,6 +82,13 @@ def read_file_settings(raw: dict[str, Any], path: Path) -> dict[str, Any]:
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return stored_form(Settings(**given)) if whole else given
+
+
+def code_names(given: Mapping[str, Any]) -> dict[str, str]:
+    """Each name among these settings that could import code, under a label for messages."""
+    names = {key: given[key] for key in ("env", *EXTENSIONS) if key in given}
+    wrappers = enumerate(given.get("wrappers", ()), 1)
+    return names | {f"wrapper {number}": wrapper_name(entry) for number, entry in wrappers}
 
 
 def stored_form(settings: Settings) -> dict[str, Any]:

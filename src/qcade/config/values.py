@@ -12,13 +12,13 @@ from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from qcade import user_code
+from qcade.config.keywords import MOST_DEPTH, stored, stored_wrapper
 from qcade.config.settings import EXTENSIONS, Settings
 from qcade.errors import UsageError, suggestion
 
 FIELDS = {field.name: field for field in fields(Settings)}
 PathLike = str | os.PathLike[str]
 MOST_ITEMS = 64
-MOST_DEPTH = 8
 
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9}
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -94,7 +94,7 @@ def _data(name: str, value: Any, depth: int = 0) -> Any:
         return value
     raise UsageError(
         f"{name} is {value!r}, which a settings file cannot hold. Use numbers, text, lists and "
-        "tables, or pass a function that builds the environment."
+        "tables."
     )
 
 
@@ -157,10 +157,22 @@ def _extension(name: str, value: Any) -> str:
     return choice(name, text, (*built_in, "file.py:name")) if built_in else text.lower()
 
 
+def _check_origin(origin: Mapping[str, Any]) -> None:
+    kinds = {"entry_point": str, "kwargs": dict, "max_episode_steps": int}
+    if not all(isinstance(origin.get(key, kind()), kind) for key, kind in kinds.items()):
+        raise UsageError("env_origin is damaged. qcade writes it, so leave it out.")
+
+
 def _read(name: str, kind: Any, value: Any) -> Any:
     limits = FIELDS[name].metadata
     if name in EXTENSIONS:
         return _extension(name, value)
+    if name == "wrappers":
+        entries = _items(value, str) if isinstance(value, str) else value
+        entries = entries if isinstance(entries, list | tuple) else [entries]
+        if len(entries) > MOST_ITEMS:
+            raise UsageError(f"wrappers must be a list of at most {MOST_ITEMS} items.")
+        return tuple(map(stored_wrapper, entries))
     if get_origin(kind) is Literal:
         return choice(name, value, get_args(kind))
     if get_origin(kind) is tuple:
@@ -173,6 +185,10 @@ def _read(name: str, kind: Any, value: Any) -> Any:
     if get_origin(kind) is dict:
         if not isinstance(value, Mapping):
             raise UsageError(f"{name} must be a table of names and values, not {value!r}.")
+        if name in ("env_args", "eval_env_args") and all(isinstance(key, str) for key in value):
+            return stored(name, value)
+        if name == "env_origin":
+            _check_origin(value)
         return _data(name, value)
     if kind is bool:
         return switch(name, value)

@@ -2,43 +2,24 @@
 
 import contextlib
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from qcade import user_code
+from qcade.envs.cycles import Cycle, shows_its_state
+from qcade.envs.plan import IDLE, Report, ReusedEnvironment, failure
+from qcade.envs.plan import Plan as Plan
+from qcade.envs.seeding import Randomness, callers_globals
 from qcade.envs.snapshot import restore_snapshot, take_snapshot
-from qcade.envs.source import Env, Source
+from qcade.envs.source import Env
+from qcade.envs.spaces import read_actions
 from qcade.envs.watchdog import Hung, Watchdog, interrupter
-from qcade.envs.writer import Bounds, Misbehaved, RowWriter
-from qcade.errors import RunError
-from qcade.spec import Spec
+from qcade.envs.wrappers import DuckTyped
+from qcade.envs.writer import Bounds, Misbehaved, RowWriter, bounds_for
+from qcade.errors import RunError, UsageError
+from qcade.games.turns import TurnBased
 from qcade.state import Array, State, pack
-
-IDLE = -1
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that a group needs to build its environments."""
-
-    source: Source
-    spec: Spec
-    log_info: tuple[str, ...] = ()
-    timeout_seconds: float = 0.0
-    restore_steps: int = 0
-    first_slot: int = 0  # evaluation's slots follow training's, so that ports never clash
-    step_cap: int | None = None  # where the runner cuts an episode
-
-
-@dataclass
-class Report:
-    """What happened in a step besides the rows, by slot."""
-
-    infos: dict[int, dict[str, Any]] = field(default_factory=dict)
-    failures: dict[int, str] = field(default_factory=dict)
-    warnings: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -50,87 +31,149 @@ class _Episode:
     checksum: int = 0
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if value is None or isinstance(value, bool | int | float) else str(value)
-
-
 class Group:
-    def __init__(self, plan: Plan, slots: range, rows: Array, first: Env | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        slots: range,
+        rows: Array,
+        first: Env | None = None,
+        keep_first: bool = False,
+    ) -> None:
+        """`first` is already built, for the first slot. With `keep_first` it is never closed."""
         self.plan, self.slots, self.rows = plan, slots, rows
+        self.kept = first if keep_first else None
         self.writer = RowWriter(plan.spec, rows)
         self.bytes = rows.view(np.uint8).reshape(len(rows), -1)
         self.episodes: list[_Episode | None] = [None] * len(slots)
         self.watchdog = Watchdog(plan.timeout_seconds, interrupter())
         self.envs: list[Env | None] = [first, *[None] * (len(slots) - 1)]
+        self.guarded = plan.source.reading > 1 and not plan.source.follows_its_seed
+        self.randomness = [Randomness() if self.guarded else None for _ in slots]
+        self.action_spaces: list[Any] = [None] * len(slots)
+        self.bounds: list[Bounds] | None = None  # a reset may change the space, so they wait
+        self.cycles: dict[int, Cycle] = {}
+        self.shows_its_state: bool | None = None
         try:
-            space = self._env(0).observation_space
-            for index in range(len(slots)):
-                self._env(index)
+            self._build_all()
         except BaseException:
             self.close()
             raise
-        bounds = [Bounds(part, part.pick(space)) for part in plan.spec.fields]
-        self.bounds = [check for check in bounds if check.needed]
 
-    def _env(self, index: int) -> Env:
+    def _build_all(self) -> None:
+        games: set[int] = set()
+        for index in range(len(self.slots)):
+            try:
+                game = self.env(index).unwrapped
+            except (UsageError, RunError) as error:
+                raise UsageError(
+                    f"One copy of {self.plan.source.label} was built, but another cannot be. If it "
+                    "allows one in each process, add --isolate-envs. If it allows only a few, "
+                    f"lower --num-envs, and for only one add --eval-episodes 0.\n{error}"
+                ) from error
+            game = game.game if isinstance(game, DuckTyped | TurnBased) else game
+            if id(game) in games:
+                self.envs[index] = None
+                raise ReusedEnvironment(
+                    "The factory returns the same environment every time, so its copies would "
+                    "disturb each other. Build a new one inside it, or pass the environment itself."
+                )
+            games.add(id(game))
+
+    def env(self, index: int) -> Env:
         env = self.envs[index]
         if env is None:
             env = self.envs[index] = self.plan.source.make(self.plan.first_slot + self.slots[index])
         return env
 
+    def _check_actions(self, index: int, env: Env) -> None:
+        if env.action_space is not self.action_spaces[index]:
+            self.action_spaces[index] = env.action_space
+            if read_actions(env).sizes != self.plan.spec.actions.sizes:
+                raise Misbehaved(
+                    f"its action space has changed to {env.action_space}. Keep one space with "
+                    'every action, and mark the legal ones in info["action_mask"].'
+                )
+
     def _reset(self, index: int, seed: int) -> None:
-        self.writer.reset(index, self._env(index).reset(seed=seed))
+        env = self.env(index)
+        if randomness := self.randomness[index]:
+            with randomness:
+                randomness.begin_episode(env, seed)
+                result = env.reset(seed=seed)
+            self._check_actions(index, env)
+        else:
+            result = env.reset(seed=seed)
+        self.writer.reset(index, result)
+        if self.bounds is None:
+            self.bounds = bounds_for(self.plan.spec, env.observation_space)
         checksum = zlib.crc32(self.bytes[index])
         self.episodes[index] = _Episode(seed, [] if self.plan.restore_steps else None, checksum)
 
-    def _step(self, index: int, action: int) -> dict[str, Any] | None:
-        """Returns the `info` of a step that ends an episode."""
-        result = self._env(index).step(self.plan.spec.actions.value(action))
+    def _step(self, index: int, action: int) -> dict[str, Any]:
+        env, value = self.env(index), self.plan.spec.actions.value(action)
+        if randomness := self.randomness[index]:
+            self._check_actions(index, env)
+            with randomness:
+                result = env.step(value)
+        else:
+            result = env.step(value)
         info = self.writer.step(index, action, result)
-        columns = self.writer.columns
-        ended = columns["last"][index] or columns["age"][index] == self.plan.step_cap
         episode = self.episodes[index]
         if episode and episode.actions is not None:
             episode.actions.append(action)
             episode.checksum = zlib.crc32(self.bytes[index], episode.checksum)
             if len(episode.actions) > self.plan.restore_steps:
                 episode.actions = None
-        return info if ended else None
+        return info
 
-    def step(self, actions: list[int], seeds: dict[int, int]) -> Report:
-        """Reset the slots in `seeds`, and step the others that are not IDLE."""
+    def _advance(self, index: int, action: int, report: Report) -> None:
+        info, columns, slot = self._step(index, action), self.writer.columns, self.slots[index]
+        if columns["last"][index] or columns["age"][index] == self.plan.step_cap:
+            report.log(slot, info, self.plan.log_info)
+        elif cycle := self.cycles.get(index):
+            reward = cycle.skip_laps(self.rows[index : index + 1], self.plan.step_cap)
+            if reward is not None:
+                report.skipped[slot] = reward
+                del self.cycles[index]
+
+    def _look_for_cycles(self, index: int, history: int) -> None:
+        self.cycles.pop(index, None)
+        if history and self.shows_its_state is None:
+            self.shows_its_state = shows_its_state(self.env(index))
+        if history and self.shows_its_state:
+            self.cycles[index] = Cycle(self.env(index), self.randomness[index], history)
+
+    def _keeping_globals(self) -> contextlib.AbstractContextManager[None]:
+        return callers_globals() if self.guarded else contextlib.nullcontext()
+
+    def step(self, actions: list[int], seeds: dict[int, int], history: int = 0) -> Report:
+        """Reset the slots in `seeds`, and step the others that are not IDLE.
+
+        `history` promises that each action follows from that many rows, and from nothing else.
+        """
         report = Report()
-        for index, slot in enumerate(self.slots):
-            try:
-                with self.watchdog:
-                    if slot in seeds:
-                        self._reset(index, seeds[slot])
-                    elif actions[slot] != IDLE and (info := self._step(index, actions[slot])):
-                        keys = [key for key in self.plan.log_info if key in info]
-                        report.infos[slot] = {key: _plain(info[key]) for key in keys}
-            except (Misbehaved, RunError) as error:
-                report.failures[slot] = str(error)
-            except (Exception, Hung, SystemExit) as error:
-                what = "it hung" if isinstance(error, Hung) else "it raised an error"
-                report.failures[slot] = f"{what}.\n{user_code.user_traceback(error)}"
-        for bounds in self.bounds:
-            for index, message, fatal in bounds.problems(self.writer.columns[bounds.field.key]):
-                (report.failures if fatal else report.warnings).setdefault(
-                    self.slots[index], message
-                )
+        with self._keeping_globals():
+            for index, slot in enumerate(self.slots):
+                try:
+                    with self.watchdog:
+                        if slot in seeds:
+                            self._reset(index, seeds[slot])
+                            self._look_for_cycles(index, history)
+                        elif actions[slot] != IDLE:
+                            self._advance(index, actions[slot], report)
+                except (Exception, Hung, SystemExit) as error:
+                    report.failures[slot] = failure(error)
+        report.check(self.bounds or [], self.rows, self.slots.start)
         for slot in report.failures:
             self._discard(slot - self.slots.start)
         return report
 
     def _discard(self, index: int) -> None:
         env, self.envs[index], self.episodes[index] = self.envs[index], None, None
+        self.randomness[index] = Randomness() if self.guarded else None
         self.rows[index] = self.plan.spec.blank_rows(1)[0]
-        if env is not None and not self.plan.source.is_instance:
+        if env is not None and env is not self.kept and not self.plan.source.is_instance:
             with contextlib.suppress(Exception, Hung), self.watchdog:
                 env.close()
 
@@ -145,6 +188,8 @@ class Group:
             with self.watchdog:
                 snapshot = take_snapshot(env)
             pack(snapshot, {})
+            if snapshot and (randomness := self.randomness[index]):
+                snapshot["globals"] = randomness.state_dict()
             fault = None
         except (Exception, Hung) as error:
             snapshot, fault = None, f"{type(error).__name__}: {error}"
@@ -156,7 +201,8 @@ class Group:
         lost = {}
         for index, slot in enumerate(self.slots):
             try:
-                reason = self._restore(index, states[slot], bool(rows["last"][slot]))
+                with self._keeping_globals():
+                    reason = self._restore(index, states[slot], bool(rows["last"][slot]))
             except (Exception, Hung) as error:
                 reason = f"restoring it raised {type(error).__name__}: {error}"
                 self._discard(index)
@@ -173,15 +219,19 @@ class Group:
             return "its episode is longer than restore_steps"
         with self.watchdog:
             self._reset(index, state["seed"])
-        if state["snapshot"]:
-            restore_snapshot(self._env(index), state["snapshot"])
+        if snapshot := state["snapshot"]:
+            restore_snapshot(self.env(index), snapshot)
+            if randomness := self.randomness[index]:
+                randomness.load_state_dict(snapshot["globals"])
             self.episodes[index] = _Episode(state["seed"], None)
-            return None
-        for action in actions.tolist():
+            actions = state.get("since", ())
+        for action in map(int, actions):
             if self.rows["last"][index]:
                 break
             with self.watchdog:
                 self._step(index, action)
+        if snapshot:
+            return None
         episode = self.episodes[index]
         same = episode is not None and episode.checksum == state["checksum"]
         return None if same else "the same seed and actions gave other observations"

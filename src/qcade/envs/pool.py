@@ -1,116 +1,101 @@
 """Decides where environments live, and calls them wherever that is."""
 
-import contextlib
 import itertools
 from typing import Any
 
-import numpy as np
-
-from qcade.envs.batched import BatchedGroup, can_batch
-from qcade.envs.group import Group, Plan, Report
-from qcade.envs.source import Env
-from qcade.envs.watchdog import Watchdog
-from qcade.errors import RunError, notes
+from qcade.envs.group import Group
+from qcade.envs.plan import Plan, Report
+from qcade.envs.remote import ClusterGroup, RemoteGroup, module_variables
+from qcade.envs.vector import BatchedGroup, VectorGroup, can_batch
+from qcade.envs.wrappers import Env
+from qcade.errors import RunError, UsageError, notes
 from qcade.machine import usable_cores
-from qcade.processes import CannotTravel, Worker, WorkerLost, pack
+from qcade.processes import CannotTravel, WorkerLost, pack
 from qcade.state import Array, State
 
-MOST_WAITING_WORKERS = 16
 
-
-def can_travel(plan: Plan) -> bool:
+def why_it_stays(plan: Plan) -> str | None:
+    """Why the environment cannot be sent to a worker, if it cannot."""
     if plan.source.is_instance:
-        return False
+        return "it is an instance, not a class or a factory"
+    if plan.spec.vector_size:
+        return "it is a vector environment, which does its own work in parallel"
     try:
         pack(plan)
-    except CannotTravel:
-        return False
-    return True
-
-
-def default_workers(plan: Plan) -> int | None:
-    """None where only timing the environment can tell."""
-    if plan.spec.family != "other":
-        return usable_cores()
+    except CannotTravel as error:
+        return str(error)
     return None
 
 
-class _HostedGroup:
-    """A Group inside a worker, which answers every call with its rows too."""
-
-    def __init__(self, plan: Plan, slots: range) -> None:
-        self.rows = plan.spec.blank_rows(len(slots))
-        self.group = Group(plan, slots, self.rows)
-        self.close = self.group.close
-
-    def call(self, method: str, *args: Any) -> tuple[Any, bytes]:
-        return getattr(self.group, method)(*args), self.rows.tobytes()
-
-
-class _RemoteGroup:
-    """This process's end of a Group in a worker."""
-
-    def __init__(self, plan: Plan, slots: range, rows: Array) -> None:
-        self.slots, self.bytes = slots, rows[slots.start : slots.stop].view(np.uint8)
-        self.worker, self.hung = Worker(_HostedGroup, plan, slots), False
-        # The worker times each step itself. This catches a hang that Python cannot interrupt.
-        patience = plan.timeout_seconds and plan.timeout_seconds * (len(slots) + 1) + 2
-        self.watchdog = Watchdog(patience, self._kill)
-
-    def _kill(self) -> None:
-        self.hung = True
-        self.worker.kill()
-
-    def send(self, method: str, *args: Any) -> None:
-        self.worker.send("call", method, *args)
-
-    def receive(self, timed: bool = True) -> Any:
-        self.worker.wait_until_built()
-        with self.watchdog if timed else contextlib.nullcontext():
-            answer, rows = self.worker.receive()
-        self.bytes[:] = np.frombuffer(rows, np.uint8)
-        return answer
-
-    def cause(self, error: WorkerLost) -> str:
-        return "its process hung past env_timeout_seconds." if self.hung else str(error)
-
-    def close(self) -> None:
-        self.watchdog.close()
-        self.worker.stop()
+def default_workers(plan: Plan, count: int) -> int | None:
+    """None where only timing the environment can tell."""
+    if plan.source.ray:
+        return count
+    return usable_cores() if plan.spec.family != "other" else None
 
 
 class Pool:
     """The same calls on one group in this process, or on several in workers."""
 
     def __init__(
-        self, plan: Plan, rows: Array, workers: int, first: Env | None = None, batch: bool = False
+        self,
+        plan: Plan,
+        rows: Array,
+        workers: int,
+        first: Env | None = None,
+        training: bool = False,
     ) -> None:
         self.plan, self.rows = plan, rows
-        self.local: Group | BatchedGroup | None = None
-        self.remote: list[_RemoteGroup] = []
-        self.pending: tuple[list[int], dict[int, int]] = ([], {})
-        count = len(rows)
-        batch = batch and can_batch(plan)
-        if not batch and not (workers and can_travel(plan)):
-            if workers and not plan.source.is_instance:
-                notes.warning("The environment cannot be sent to a worker, so it stays here.")
-            self.local = Group(plan, range(count), rows, first)
-            return
-        if first is not None:
-            first.close()
-        if batch:
+        self.local: Group | BatchedGroup | VectorGroup | None = None
+        self.remote: list[RemoteGroup] = []
+        self.pending: tuple[list[int], dict[int, int], int] = ([], {}, 0)
+        source, count = plan.source, len(rows)
+        workers = count if source.isolated else min(workers, count)
+        if training and can_batch(plan) and not source.ray:
+            if first is not None:
+                first.close()
             self.local = BatchedGroup(plan, rows)
             return
-        workers = min(workers, count)
-        edges = [count * number // workers for number in range(workers + 1)]
-        self.remote = [_RemoteGroup(plan, range(*pair), rows) for pair in itertools.pairwise(edges)]
+        if workers and (reason := why_it_stays(plan)):
+            problem = f"The environment cannot be sent to a worker ({reason})"
+            if source.ray or source.isolated:
+                remedy = "leave out --ray" if source.ray else "use --num-envs 1 --eval-episodes 0"
+                raise UsageError(f"{problem}. Name its class as file.py:Name, or {remedy}.")
+            if not source.is_instance:
+                notes.warning(f"{problem}, so it stays here.")
+            workers = 0
+        if plan.spec.vector_size:
+            self.local = VectorGroup(plan, rows, first, training)
+        elif not workers:
+            self.local = Group(plan, range(count), rows, first)
+        else:
+            if first is not None:
+                first.close()
+            kind = ClusterGroup if source.ray else RemoteGroup
+            edges = [count * number // workers for number in range(workers + 1)]
+            self.remote = [kind(plan, range(*pair), rows) for pair in itertools.pairwise(edges)]
 
-    def send(self, actions: list[int], seeds: dict[int, int]) -> None:
-        self.pending = actions, seeds
+    def wait_until_built(self) -> None:
+        try:
+            for group in self.remote:
+                group.worker.wait_until_built()
+        except (WorkerLost, CannotTravel) as error:
+            raise RunError(f"A worker could not build the environment: {error}") from None
+
+    def changed_variable(self) -> str | None:
+        """A variable of the user's modules that the workers see with another value."""
+        theirs = self.remote[0].worker.call("module_variables") if self.remote else {}
+        ours = module_variables() if theirs else {}
+        return next(
+            (name for name, value in theirs.items() if ours.get(name, value) != value), None
+        )
+
+    def send(self, actions: list[int], seeds: dict[int, int], history: int = 0) -> None:
+        self.pending = actions, seeds, history
         for number, group in enumerate(self.remote):
             if not group.worker.alive:
-                group = self.remote[number] = _RemoteGroup(self.plan, group.slots, self.rows)
-            group.send("step", actions, seeds)
+                group = self.remote[number] = type(group)(self.plan, group.slots, self.rows)
+            group.send("step", *self.pending)
 
     def receive(self) -> Report:
         if self.local:
@@ -118,18 +103,15 @@ class Pool:
         report = Report()
         for group in self.remote:
             try:
-                part = group.receive()
+                report.add(group.receive())
             except WorkerLost as error:
                 group.close()
-                slots = group.slots
-                self.rows[slots.start : slots.stop] = self.plan.spec.blank_rows(len(slots))
-                part = Report(failures=dict.fromkeys(slots, group.cause(error)))
-            report.infos |= part.infos
-            report.failures |= part.failures
-            report.warnings |= part.warnings
+                report.failures |= dict.fromkeys(group.slots, group.cause(error))
+        if gone := [*report.failures, *report.cut]:
+            self.rows[gone] = self.plan.spec.blank_rows(len(gone))
         return report
 
-    def _ask_all(self, method: str, *args: Any) -> dict[_RemoteGroup, Any]:
+    def _ask_all(self, method: str, *args: Any) -> dict[RemoteGroup, Any]:
         """The answer of each worker that is alive."""
         answers = {group: None for group in self.remote if group.worker.alive}
         for group in answers:

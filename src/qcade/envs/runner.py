@@ -2,20 +2,27 @@
 
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from qcade.envs.group import IDLE, Group, Plan
-from qcade.envs.pool import MOST_WAITING_WORKERS, Pool, can_travel, default_workers
-from qcade.envs.source import Env
-from qcade.errors import notes
+from qcade.envs.group import Group
+from qcade.envs.plan import IDLE, Plan, Report
+from qcade.envs.pool import Pool, default_workers, why_it_stays
+from qcade.envs.vector import RowQueue
+from qcade.envs.wrappers import Env
+from qcade.envs.writer import HUGE, TOO_LARGE
+from qcade.errors import RunError, UsageError, notes, suggestion
 from qcade.machine import usable_cores
 from qcade.state import Array, State, derived_seed
 
 SLOW_STEP_SECONDS = 1e-3
+SLOW_TICK_SECONDS = 1.5e-3
 TIMED_TICKS = 5
+MOST_WAITING_WORKERS = 16
+LOG_INFO_PATIENCE = 50  # episodes
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Tick:
     episodes: list[Episode]
     failures: dict[int, str]
     warning: str | None
+    cut: list[int]  # the slots whose episodes broke off, with or without a failure
 
 
 class Runner:
@@ -50,16 +58,25 @@ class Runner:
         """`first` is an environment already built for slot 0."""
         self.plan, self.count = plan, count
         self.rows = plan.spec.blank_rows(count)
-        workers = default_workers(plan) if workers is None else workers
-        self.pool = Pool(plan, self.rows, workers or 0, first, batch=training)
+        workers = default_workers(plan, count) if workers is None else workers
+        self.pool = Pool(plan, self.rows, workers or 0, first, training)
         movable = workers is None and count > 1 and isinstance(self.pool.local, Group)
         self.timings: list[tuple[float, float]] | None = [] if movable else None
         self.said: set[str] = set()
+        self.outlier: str | None = None  # a value so large that it may make learning diverge
+        self.training, self.ended = training, 0
+        self.unseen_keys = list(plan.log_info) if training else []
+        self.info_keys: list[str] = []
+        self.queue: RowQueue | None = None
+        self.final_rows: Array | None = None  # of episodes that `rows` has already moved on from
         self.start(0)
 
-    def start(self, seed: int, episodes: int | None = None) -> None:
-        """Begin afresh. With `episodes`, each slot plays its fixed share and then rests."""
-        self.seed, self.limit = seed, episodes
+    def start(self, seed: int, episodes: int | None = None, history: int = 0) -> None:
+        """Begin afresh. With `episodes`, each slot plays its fixed share and then rests.
+
+        `history` promises that each action follows from that many rows, and from nothing else.
+        """
+        self.seed, self.limit, self.history = seed, episodes, history
         self.rows["last"] = True
         self.numbers = np.arange(self.count) - self.count
         self.returns = np.zeros((self.count, len(self.plan.spec.parts)))
@@ -84,7 +101,7 @@ class Runner:
                 self.returns[slot] = self.clipped[slot] = 0
                 seeds[slot] = derived_seed(self.seed, "episode", number)
         self.resetting = list(seeds)
-        self.pool.send(commands, seeds)
+        self.pool.send(commands, seeds, self.history)
 
     def receive(self) -> Tick:
         started = (time.perf_counter(), time.thread_time()) if self.timings is not None else None
@@ -93,8 +110,12 @@ class Runner:
             resting = ~stepping
             resting[self.resetting] = False
             rows["last"] |= resting
-        if report.failures:
-            stepping[list(report.failures)] = False
+        if cut := [*report.failures, *report.cut]:
+            stepping[cut], self.queue = False, None
+            if self.limit is not None:
+                self.numbers[report.cut] -= self.count  # an evaluation still owes those episodes
+        for slot, reward in report.skipped.items():
+            self.returns[slot] += reward
         if self.plan.spec.players == 2:  # a game's return is that of player 0
             self.returns += np.where(self.movers[:, None] == 1, -rows["reward"], rows["reward"])
         else:
@@ -119,10 +140,56 @@ class Runner:
             )
             for slot in ended.nonzero()[0].tolist()
         ]
+        if report.restarted is not None and self.training:
+            self.final_rows, rows[ended] = rows.copy(), report.restarted[ended]
+            self.numbers[ended] += self.count
+            self.returns[ended] = 0
+        warning = self._note(report, episodes) if episodes or report.warnings else None
         if started and not report.failures:
             self._move_if_slow(time.perf_counter() - started[0], time.thread_time() - started[1])
-        warning = next(iter(report.warnings.values()), None)
-        return Tick(int(np.count_nonzero(stepping)), episodes, report.failures, warning)
+        return Tick(int(np.count_nonzero(stepping)), episodes, report.failures, warning, cut)
+
+    def for_replay(self, memory: Any) -> Iterator[tuple[Array, Any]]:
+        """This tick's rows, with the tensor of recurrent states that enter them, if there is one.
+
+        That is one batch, unless a vector environment resets in the step that ends an episode.
+        """
+        final, self.final_rows = self.final_rows, None
+        if final is None and self.queue is None:
+            yield self.rows, memory
+            return
+        states = None if memory is None else memory.cpu().numpy()
+        queue = self.queue = self.queue or RowQueue(self.plan.spec.blank_rows(self.count), states)
+        if final is not None:
+            queue.add(final, ended := final["last"].nonzero()[0], states)
+            queue.pad(ended)
+        queue.add(self.rows, np.arange(self.count), states)
+        for rows, states in queue.ready():
+            yield rows, None if states is None else memory.new_tensor(states)
+
+    def _note(self, report: Report, episodes: list[Episode]) -> str | None:
+        """Says what only the runner can notice, and gives a warning that is left for the caller."""
+        self.ended, self.info_keys = self.ended + len(episodes), report.info_keys or self.info_keys
+        for episode in episodes:
+            self.unseen_keys = [key for key in self.unseen_keys if key not in episode.info]
+            if abs(sum(episode.returns)) > HUGE:
+                self.outlier = f"an episode's return is {sum(episode.returns):g}, {TOO_LARGE}"
+        if self.ended >= LOG_INFO_PATIENCE:
+            self._warn_of_unseen_keys()
+        warnings = list(report.warnings.values())
+        self.outlier = next((text for text in warnings if TOO_LARGE in text), self.outlier)
+        if self.outlier:
+            self.say_once("outlier", f"In the environment, {self.outlier}")
+        return next((text for text in warnings if TOO_LARGE not in text), None)
+
+    def _warn_of_unseen_keys(self) -> None:
+        for key in self.unseen_keys if self.ended else ():
+            hint = suggestion(key, self.info_keys) or f" It has {self.info_keys or 'no keys'}."
+            notes.warning(
+                f"log_info names {key}, which was not in info at the end of any of the first "
+                f"{self.ended:,} episodes.{hint}"
+            )
+        self.unseen_keys = []
 
     def _move_if_slow(self, seconds: float, busy_seconds: float) -> None:
         """Times the first real steps, so that no environment is stepped just to be measured."""
@@ -132,15 +199,43 @@ class Runner:
             return
         step, busy = (statistics.median(column) for column in zip(*self.timings, strict=True))
         self.timings = None
-        if step < SLOW_STEP_SECONDS or not can_travel(self.plan):
+        if step >= SLOW_STEP_SECONDS:
+            # Environments that mostly wait, on a socket or a clock, need no core of their own.
+            workers = MOST_WAITING_WORKERS if busy < step / 4 else usable_cores()
+        elif (
+            self.training
+            and busy * self.count >= SLOW_TICK_SECONDS
+            and self.plan.source.is_packaged
+        ):
+            workers = usable_cores() - 1  # beside the learner, which is no less busy
+        else:
             return
-        # Environments that mostly wait, on a socket or a clock, need no core of their own.
-        workers = MOST_WAITING_WORKERS if busy < step / 4 else usable_cores()
-        notes.info(f"A step takes {step * 1e3:.1f} ms, so the environments move to workers.")
+        if not workers or why_it_stays(self.plan):
+            return
+        slow = f"A step takes {step * 1e3:.1f} ms"
+        notes.info(f"{slow}, so the environments move to workers.")
         states, rows = self.pool.state_dict(), self.rows.copy()
+        try:
+            lost = self._move(workers, states, rows)
+            obstacle = None
+            if variable := self.pool.changed_variable():
+                obstacle = f"they would not see the value that {variable} has here"
+        except (UsageError, RunError) as error:
+            lost, obstacle = {}, str(error).strip().rpartition("\n")[2]
+        if obstacle or (lost and self.plan.restore_steps):
+            lost = self._move(0, states, rows)
+            if lost and not obstacle:  # it repeats nowhere, so the workers were not to blame
+                lost = self._move(workers, states, rows)
+            else:
+                reason = obstacle or "the game goes otherwise there"
+                notes.warning(f"{slow}, but workers cannot take over ({reason}), so it stays here.")
+        self._abandon(lost, rows)
+
+    def _move(self, workers: int, states: list[State | None], rows: Array) -> dict[int, str]:
         self.pool.close()
         self.pool = Pool(self.plan, self.rows, workers)
-        self._abandon(self.pool.load_state_dict(states, rows), rows)
+        self.pool.wait_until_built()
+        return self.pool.load_state_dict(states, rows)
 
     def _abandon(self, lost: dict[int, str], rows: Array) -> None:
         """Take `rows` as the newest, ending the episodes in `lost` as if truncated."""
@@ -185,4 +280,5 @@ class Runner:
             )
 
     def close(self) -> None:
+        self._warn_of_unseen_keys()
         self.pool.close()

@@ -4,25 +4,26 @@ from typing import Any
 
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from qcade.envs.obscured import Obscured
-from qcade.envs.source import Env, layers
+from qcade.envs.wrappers import Env, MaskInInfo, Obscured, layers
 from qcade.state import State
+
+STATELESS = (OrderEnforcing, PassiveEnvChecker, MaskInInfo)
 
 
 def take_snapshot(env: Env) -> State | None:
     """None where the environment, or a wrapper around it, keeps its state to itself."""
     wrappers: list[Any] = []
     for layer in layers(env):
-        if hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict"):
+        if isinstance(layer, STATELESS):
+            wrappers.append(None)
+        elif hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict"):
             own = layer.state_dict()
             generator = layer.unwrapped.np_random.bit_generator.state
             return None if own is None else {"wrappers": wrappers, "own": own, "random": generator}
-        if isinstance(layer, TimeLimit):
+        elif isinstance(layer, TimeLimit):
             wrappers.append(layer._elapsed_steps)
         elif isinstance(layer, Obscured):
             wrappers.append(layer.generator.bit_generator.state)
-        elif isinstance(layer, OrderEnforcing | PassiveEnvChecker):
-            wrappers.append(None)
         else:
             break
     return None

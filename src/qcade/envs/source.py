@@ -1,98 +1,83 @@
-"""A recipe for building an environment, which can travel to a worker process."""
+"""A description of an environment, from which any process can build it."""
 
-import inspect
+import functools
+import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.wrappers import TimeLimit
 
 from qcade import user_code
-from qcade.config.settings import Settings
+from qcade.config import keywords
+from qcade.config.settings import ENV_READING, Settings
 from qcade.config.values import merged
-from qcade.envs import naming
-from qcade.envs.obscured import Obscured
-from qcade.errors import RunError, UsageError
-from qcade.games import BUILT_IN, game_id
-from qcade.games.turns import TurnBased, is_pettingzoo, make_pettingzoo
+from qcade.envs import building, naming, registry
+from qcade.envs.wrappers import Env as Env
+from qcade.envs.wrappers import layers as layers
+from qcade.errors import UsageError, notes
 from qcade.spec import Spec
 
-Env = gymnasium.Env[Any, Any]
-
-ATARI_EPISODE_STEPS = 27_000  # 30 minutes of play
+MARIO_EPISODE_STEPS = 27_000
 STEP_CAP = 10_000
+MARIO_PATIENCE_FRAMES = 900  # 15 s of play
 
 
 def default_step_cap(spec: Spec) -> int | None:
     """Where a scored episode is cut, so that an endless one ends."""
     if spec.family != "other":
-        return ATARI_EPISODE_STEPS
+        return spec.episode_limit or MARIO_EPISODE_STEPS
     return None if spec.episode_limit else STEP_CAP
 
 
-def layers(env: Env) -> list[Env]:
-    """The wrappers from the outside in, then the environment."""
-    found = [env]
-    while isinstance(found[-1], gymnasium.Wrapper):
-        found.append(found[-1].env)
-    return found
+def _checksum(maker: Any) -> int:
+    """Tells one nameless function from another, and is the same in the next process."""
+    if isinstance(maker, functools.partial):
+        traits: Any = (_checksum(maker.func), sorted(maker.keywords))
+    elif code := getattr(maker, "__code__", None):
+        constants = [value for value in code.co_consts if isinstance(value, str | int | float)]
+        traits = (code.co_names, code.co_varnames, code.co_freevars, constants)
+    else:
+        traits = getattr(maker, "__name__", "")
+    return zlib.crc32(repr(traits).encode())
 
 
-def _parameters(factory: Any) -> set[str]:
-    try:
-        return set(inspect.signature(factory).parameters)
-    except (TypeError, ValueError):
-        return set()
-
-
-class _DuckTyped(gymnasium.Env[Any, Any]):
-    """Lets Gymnasium's wrappers hold an environment that does not derive from its class."""
-
-    def __init__(self, game: Any) -> None:
-        needed = ("observation_space", "action_space", "reset", "step")
-        if missing := [name for name in needed if not hasattr(game, name)]:
-            raise UsageError(
-                f"{type(game).__name__} is no environment: it lacks {', '.join(missing)}. "
-                "Derive it from gymnasium.Env."
-            )
-        for name in (*needed, "close", "render", "render_mode", "state_dict", "load_state_dict"):
-            if hasattr(game, name):
-                setattr(self, name, getattr(game, name))
-
-
-class _FreshMinAtar(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """MinAtar keeps its sticky action over a reset, which would tie an episode to the last."""
-
-    def reset(self, **keywords: Any) -> Any:
-        self.unwrapped.game.last_action = 0  # type: ignore[attr-defined]
-        return self.env.reset(**keywords)
+def _attribute(name: str) -> str:
+    return name.rpartition(":")[2]
 
 
 @dataclass(frozen=True)
 class Source:
     name: naming.Name
     maker: Any = None  # a class, factory or instance, where the user passed one
-    registration: EnvSpec | None = None  # carried along, since a worker's registry is its own
-    args: dict[str, Any] = field(default_factory=dict)
+    registration: EnvSpec | None = None
+    typed: str = ""  # the name before it was spelled one way
+    args: dict[str, Any] = field(default_factory=dict)  # in their stored form
+    raw_args: dict[str, Any] = field(default_factory=dict)  # passed on untouched
     max_episode_steps: int | None = None
     flicker: float = 0.0
     hide: tuple[int, ...] = ()
+    wrappers: tuple[Any, ...] = ()
+    observe: tuple[str, ...] = ()
+    reading: int = ENV_READING
+    wants_image: bool = False  # the user chose a torso, so a lone table is still a picture
+    seed: int = field(default=0, repr=False)
+    num_envs: int | None = None  # for a vector environment that takes it
+    isolated: bool = False  # each copy needs a process of its own
+    ray: str | None = None  # the cluster on which its workers run
 
     @classmethod
-    def of(cls, env: Any) -> "Source":
+    def of(cls, env: Any, reading: int = ENV_READING) -> "Source":
         """From a name, a class, a factory or an instance."""
         if isinstance(env, str):
-            name = naming.parse(env)
-            env_id = game_id(name.text) if name.text in BUILT_IN else name.text.rpartition(":")[2]
-            plain = name.family == "other" and not user_code.names_file(name.text)
-            plain = plain and not name.text.startswith(naming.PETTINGZOO)
-            return cls(name, registration=gymnasium.registry[env_id] if plain else None)
-        if isinstance(env, gymnasium.vector.VectorEnv):
-            raise UsageError("qcade builds its own vector. Pass one environment's class instead.")
+            name = naming.parse(env, reading)
+            found = registry.portable(gymnasium.registry[name.env_id]) if name.env_id else None
+            return cls(name, registration=found, typed=env, reading=reading)
+        if isinstance(env, EnvSpec):
+            return cls(naming.Name(env.id), registration=registry.portable(env), reading=reading)
         if not callable(env) and not hasattr(env, "step"):
             raise UsageError(f"{env!r} is no environment. Pass a name, class, factory or instance.")
-        return cls(naming.Name(user_code.name_of(env)), maker=env)
+        return cls(naming.Name(user_code.name_of(env)), maker=env, reading=reading)
 
     @classmethod
     def chosen(cls, env: Any) -> "Source":
@@ -101,17 +86,104 @@ class Source:
         user_code.remember(source.name.text)
         return source
 
+    @classmethod
+    def stored(cls, settings: Settings, trust: bool = False) -> "Source":
+        """The environment that a run or a settings file names, not yet configured."""
+        user_code.require_trust(settings.env, trust)
+        if "entry_point" in settings.env_origin and ":" not in settings.env:
+            found = registry.recorded_registration(settings.env, settings.env_origin, trust)
+            return cls.of(found, settings.env_reading)
+        return cls.of(settings.env, settings.env_reading)
+
+    @classmethod
+    def for_run(
+        cls, settings: Settings, spec: Spec, other: "Source | None", trust: bool, evaluation: bool
+    ) -> "Source":
+        """A run's environment, or `other` in its place, configured as the run had it."""
+        for entry in settings.wrappers:
+            user_code.require_trust(keywords.wrapper_name(entry), trust)
+        if other:
+            return other.in_place_of(settings, spec, evaluation)
+        return cls.stored(settings, trust).configured(settings, evaluation)
+
+    def read_as(self, reading: int) -> "Source":
+        """Only the names of Atari games differ from one reading to the next."""
+        if reading != self.reading and "ale" in self.typed.lower():
+            again = Source.of(self.typed, reading)
+            return replace(self, name=again.name, registration=again.registration, reading=reading)
+        return replace(self, reading=reading)
+
+    def origin(self) -> dict[str, Any]:
+        """What a run records besides the name, to find or to recognise this environment again."""
+        if self.registration and ":" not in self.name.text:
+            if registry.is_stock(self.registration):
+                return {}
+            found = registry.origin_of(self.registration)
+            user_code.remember(found["entry_point"])
+            return found
+        nameless = _attribute(self.name.text) in ("<lambda>", "partial")
+        return {"checksum": _checksum(self.maker)} if nameless else {}
+
+    def is_class_behind(self, settings: Settings) -> bool:
+        """Whether this names the class that the run's id was registered with."""
+        entry_point = settings.env_origin.get("entry_point")
+        return bool(entry_point and not self.registration) and (
+            _attribute(str(entry_point)) == _attribute(self.name.text)
+        )
+
+    def takes_keywords_of(self, settings: Settings, spec: Spec) -> bool:
+        """The run's own environment, perhaps moved, does, and so does a game on its emulator."""
+        if self.is_instance:
+            return False
+        if self.name.family == spec.family != "other" or self.is_class_behind(settings):
+            return True
+        checksum = settings.env_origin.get("checksum")
+        same_name = _attribute(self.name.text) == _attribute(settings.env)
+        return same_name and checksum in (None, _checksum(self.maker))
+
     def configured(self, settings: Settings, evaluation: bool = False) -> "Source":
+        for entry in settings.wrappers:
+            user_code.require_trust(keywords.wrapper_name(entry), trust=False)
+        args, limit, origin = settings.env_args, settings.max_episode_steps, settings.env_origin
+        if self.is_class_behind(settings):
+            args, limit = origin.get("kwargs", {}) | args, limit or origin.get("max_episode_steps")
+        if evaluation and settings.env_reading == 1:
+            args = args | settings.eval_env_args
+        elif evaluation:
+            if self.name.family == "mario":
+                args = {"patience": MARIO_PATIENCE_FRAMES} | args
+            if "eval_env" not in origin:  # or else eval_env_args were meant for that one
+                args = merged(args, settings.eval_env_args)
         return replace(
-            self,
-            args={**settings.env_args, **(settings.eval_env_args if evaluation else {})},
-            max_episode_steps=settings.max_episode_steps,
+            self.read_as(settings.env_reading),
+            args=args,
+            max_episode_steps=limit or None,
             flicker=settings.flicker,
             hide=settings.hide,
+            wrappers=settings.wrappers,
+            observe=settings.observe,
+            wants_image=settings.torso != "mlp",
+            seed=settings.seed,
+            num_envs=settings.num_envs,
+            isolated=settings.isolate_envs and not self.is_instance,
         )
+
+    def in_place_of(self, settings: Settings, spec: Spec, evaluation: bool = False) -> "Source":
+        """Configured as a run's environment was, without keywords that were meant for another."""
+        source = self.configured(settings, evaluation)
+        if source.takes_keywords_of(settings, spec):
+            return source
+        if settings.env_args and not self.is_instance:
+            notes.info(f"{self.label} is not the run's environment, so it gets no env_args of it.")
+        is_eval_env = evaluation and settings.env_origin.get("eval_env") == self.name.text
+        return replace(source, args=settings.eval_env_args if is_eval_env else {})
 
     def with_args(self, more: dict[str, Any]) -> "Source":
         return replace(self, args=merged(self.args, more))
+
+    @property
+    def label(self) -> str:
+        return self.name.text.removeprefix(user_code.UNSAVED)
 
     @property
     def is_instance(self) -> bool:
@@ -123,87 +195,33 @@ class Source:
         entry_point = self.registration and self.registration.entry_point
         return isinstance(entry_point, str) and entry_point.startswith(("gymnasium.", "qcade."))
 
-    def in_place_of(self, settings: Settings, spec: Spec, evaluation: bool = False) -> "Source":
-        """Configured as a run's environment was. Its keywords carry over only to that same one,
-        perhaps moved, or to another game on its emulator."""
-        same = self.name.text.rpartition(":")[2] == settings.env.rpartition(":")[2]
-        kin = not self.is_instance and (same or self.name.family == spec.family != "other")
-        source = self.configured(settings, evaluation)
-        return source if kin else replace(source, args={})
+    @property
+    def is_packaged(self) -> bool:
+        """Whether all its code is installed, so that it shares nothing with the user's script."""
+        entry_point = self.registration and self.registration.entry_point
+        file = user_code.source_file(entry_point) if isinstance(entry_point, str) else None
+        return bool(file and user_code.is_installed(str(file))) and not self.wrappers
+
+    @property
+    def follows_its_seed(self) -> bool:
+        """Known to, and to share nothing with its copies, so that it needs no checks."""
+        stock = self.registration is not None and registry.is_stock(self.registration)
+        return (stock or self.name.family != "other") and not self.wrappers
 
     def make(self, slot: int = 0, render: bool = False) -> Env:
         """With `render`, it gets the best render mode that it offers: pictures, else text."""
-        try:
-            env = self._build(slot, render)
-        except (UsageError, RunError):
-            raise
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise UsageError(f"{self.name.text} needs another package: {error}") from None
-        except Exception as error:
-            misnamed = isinstance(error, TypeError) and "argument" in str(error)
-            refused = self.args and isinstance(error, ValueError | KeyError | AssertionError)
-            if misnamed or refused:
-                reason = str(error).partition(" was raised from")[0]
-                raise UsageError(
-                    f"{self.name.text} refused its arguments {self.args}: {reason}. "
-                    "Correct them with --env-arg KEY=VALUE."
-                ) from None
-            raise RunError(
-                f"Building {self.name.text} failed.\n{user_code.user_traceback(error)}"
-            ) from None
-        if self.max_episode_steps:
-            limits = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
-            for limit in limits:
-                limit._max_episode_steps = self.max_episode_steps
-            env = env if limits else TimeLimit(env, self.max_episode_steps)
-        return Obscured(env, self.flicker, self.hide) if self.flicker or self.hide else env
+        return building.build(self, slot, render)
 
-    def _build(self, slot: int, render: bool) -> Env:
-        args = {**self.name.keywords, **self.args}
-        if self.name.family != "other":
-            return self._emulator(args)
-        if self.is_instance:
-            if args:
-                raise UsageError("env_args cannot reach an instance. Pass its class instead.")
-            env = self.maker
-        elif self.name.text.startswith(naming.PETTINGZOO):
-            drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
-            env = make_pettingzoo(self.name.text.removeprefix(naming.PETTINGZOO), **drawn | args)
-        elif self.registration:
-            naming.register_provider(self.name.text)
-            factory: Any = self.registration.entry_point
-            if isinstance(factory, str):
-                factory = gymnasium.envs.registration.load_env_creator(factory)
-            args = _offered(factory, slot, render) | args
-            env = gymnasium.make(self.registration, disable_env_checker=True, **args)
-            if self.name.text.startswith("MinAtar/"):
-                env = _FreshMinAtar(env)
-        else:
-            factory = self.maker or user_code.load(self.name.text)
-            env = factory(**(_offered(factory, slot, render) | args))
-        if is_pettingzoo(env):
-            return TurnBased(env)
-        return env if isinstance(env, gymnasium.Env) else _DuckTyped(env)
-
-    def _emulator(self, args: dict[str, Any]) -> Env:
-        if self.name.family == "mario":
-            from qcade.games.mario import Mario
-
-            return Mario(**args)
-        from qcade.games.atari import Atari
-        from qcade.games.paired import Paired
-
-        games = self.name.games
-        env = Atari(games[0], **args) if len(games) == 1 else Paired(games, **args)
-        return TimeLimit(env, ATARI_EPISODE_STEPS)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process also needs the ids that were registered here, and the objects given."""
+        names = [*keywords.object_names([self.args, self.wrappers])]
+        names += map(keywords.wrapper_name, self.wrappers)
+        objects = {name: user_code.OBJECTS[name] for name in names if name in user_code.OBJECTS}
+        ids = {} if self.follows_its_seed else registry.pack_registry()
+        return _unpickled, (vars(self), objects, ids)
 
 
-def _offered(factory: Any, slot: int, render: bool) -> dict[str, Any]:
-    """The keywords that qcade supplies to a factory that names them."""
-    parameters = _parameters(factory)
-    offered: dict[str, Any] = {"slot": slot} if "slot" in parameters else {}
-    if render and "render_mode" in parameters:
-        declared = getattr(factory, "metadata", {}).get("render_modes", ["rgb_array"])
-        if modes := [mode for mode in ("rgb_array", "ansi") if mode in declared]:
-            offered["render_mode"] = modes[0]
-    return offered
+def _unpickled(fields: dict[str, Any], objects: dict[str, Any], ids: dict[str, bytes]) -> Source:
+    user_code.OBJECTS.update(objects)
+    registry.unpack_registry(ids)
+    return Source(**fields)

@@ -18,6 +18,8 @@ OLD_API = (
     "That is the old Gym API. Follow Gymnasium's: reset(seed=None, options=None) returns "
     "(observation, info), and step returns (observation, reward, terminated, truncated, info)."
 )
+HUGE = 1e18  # its square is near the end of float32
+TOO_LARGE = "which is large enough to overflow a network."
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -41,7 +43,14 @@ def blame_environment(when: str = "") -> Iterator[None]:
 
 def unpack_reset(result: Any) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise Misbehaved(f"reset returned {reprlib.repr(result)}. {OLD_API}")
+        remedy = OLD_API
+        if result is None:
+            remedy = "Return (observation, info) from it."
+        elif isinstance(result, tuple | list) and len(result) == 2 and not np.isscalar(result[1]):
+            remedy = (
+                "Return the tuple (observation, info), where info is a dict, even an empty one."
+            )
+        raise Misbehaved(f"reset returned {reprlib.repr(result)}. {remedy}")
     return result
 
 
@@ -53,10 +62,10 @@ def write_observation(field: Field, observation: Any, column: Array, index: int)
             f"the observation {reprlib.repr(observation)} has no array for {field.name}. "
             "Make it match observation_space."
         ) from None
-    if value.shape != field.shape or value.dtype.kind not in "biuf":
+    if value.shape != column.shape[1:] or value.dtype.kind not in "biuf":
         raise Misbehaved(
             f"observation {field.name} is {reprlib.repr(value.tolist())} with shape {value.shape}, "
-            f"but its space declares numbers of shape {field.shape}. Make them agree."
+            f"but its space declares numbers of shape {column.shape[1:]}. Make them agree."
         )
     if value.dtype == column.dtype or column.dtype.kind == "f":
         column[index] = value
@@ -82,8 +91,8 @@ class Bounds:
         elif self.strict:
             self.low, self.high = np.array(0), np.array(1)
         else:
-            self.low = np.maximum(space.low.astype(float), -_LARGEST)
-            self.high = np.minimum(space.high.astype(float), _LARGEST)
+            self.low = np.maximum(space.low.astype(float), -HUGE)
+            self.high = np.minimum(space.high.astype(float), HUGE)
 
     @property
     def needed(self) -> bool:
@@ -99,15 +108,26 @@ class Bounds:
         for index in np.flatnonzero(~inside.reshape(len(column), -1).all(1)).tolist():
             values = np.ravel(column[index]).astype(float)
             unusable = ~(np.abs(values) <= _LARGEST)
-            entry = int(np.argmax(unusable if unusable.any() else ~np.ravel(inside[index])))
+            if unusable.any():
+                wrong, fault = unusable, "not a finite number that float32 can hold"
+            elif (wrong := np.abs(values) > HUGE).any():
+                fault = f"{TOO_LARGE} If it stands for 'none', return a small number instead"
+            else:
+                wrong, fault = ~np.ravel(inside[index]), "outside its declared space"
+            entry = int(np.argmax(wrong))
             value = np.ravel(column[index])[entry]
-            fault = "not a finite number" if unusable.any() else "outside its declared space"
-            message = f"entry {entry} of observation {self.field.name} is {value}, {fault}."
+            message = f"entry {entry} of observation {self.field.name} is {value!s}, {fault}."
             found.append((index, message, self.strict or bool(unusable.any())))
         if not self.strict:
             # Many real environments overshoot a Box, and its bounds are not used: say so once.
-            self.low, self.high = np.array(-_LARGEST), np.array(_LARGEST)
+            limit = _LARGEST if any(TOO_LARGE in message for _, message, _ in found) else HUGE
+            self.low, self.high = np.array(-limit), np.array(limit)
         return found
+
+
+def bounds_for(spec: Spec, space: Any) -> list[Bounds]:
+    every = [Bounds(field, field.pick(space)) for field in spec.fields]
+    return [bounds for bounds in every if bounds.needed]
 
 
 class RowWriter:
@@ -125,7 +145,12 @@ class RowWriter:
     def step(self, index: int, action: int, result: Any) -> dict[str, Any]:
         """Returns the step's `info`."""
         if not isinstance(result, tuple | list) or len(result) != 5:
-            raise Misbehaved(f"step returned {reprlib.repr(result)}, not five values. {OLD_API}")
+            is_old = isinstance(result, tuple | list) and len(result) == 4
+            remedy = "Return (observation, reward, terminated, truncated, info)."
+            raise Misbehaved(
+                f"step returned {reprlib.repr(result)}, not five values. "
+                f"{OLD_API if is_old else remedy}"
+            )
         observation, reward, terminated, truncated, info = result
         if not isinstance(info, dict):
             raise Misbehaved(f"info is {reprlib.repr(info)}. Return a dict, even an empty one.")
@@ -135,7 +160,13 @@ class RowWriter:
             paid = math.nan
         if not abs(paid) <= _LARGEST:
             raise Misbehaved(f"the reward is {reprlib.repr(reward)}. Return one finite number.")
-        columns, last = self.columns, bool(terminated or truncated)
+        try:
+            columns, last = self.columns, bool(terminated or truncated)
+        except ValueError:
+            raise Misbehaved(
+                f"terminated and truncated are {reprlib.repr((terminated, truncated))}. Return "
+                "True or False for each, or derive from gymnasium.vector.VectorEnv for many copies."
+            ) from None
         columns["prev_action"][index] = action
         columns["reward"][index] = info["game_rewards"] if len(self.spec.parts) > 1 else paid
         columns["age"][index] += 1

@@ -6,9 +6,10 @@ from typing import Any
 
 from qcade import devices, user_code
 from qcade.config.checks import check
+from qcade.config.keywords import comparable, object_names, with_wrapper_name, wrapper_name
 from qcade.config.presets import Choices
 from qcade.config.resolve import defaults, environment_defaults, resolve, suits_tuning
-from qcade.config.settings import ADJUSTABLE, EXTENSIONS, STOP_RULES, Settings
+from qcade.config.settings import ADJUSTABLE, ENV_READING, EXTENSIONS, STOP_RULES, Settings
 from qcade.config.values import merged
 from qcade.envs.source import Source
 from qcade.errors import UsageError, notes
@@ -16,6 +17,8 @@ from qcade.runs.checkpoint import Manifest
 from qcade.spec import Family, Spec
 from qcade.training import transfer
 from qcade.training.resources import Needs, fit_in_memory
+
+EnvironmentChoices = Callable[[Choices, Family, str], Choices]
 
 _RULE_THAT_STOPPED = {
     "steps": "steps",
@@ -32,6 +35,23 @@ def _preset_for_this_machine(given: Choices, spec: Spec) -> Choices:
     return preset | {"device": device}
 
 
+def _with_environment_choices(
+    given: Choices, source: Source, device: str, environment_for: EnvironmentChoices
+) -> Choices:
+    family = source.read_as(given.get("env_reading", ENV_READING)).name.family
+    return {"env_reading": ENV_READING} | merged(environment_for(given, family, device), given)
+
+
+def _configured(source: Source, given: Choices) -> Source:
+    return replace(source.configured(Settings(**given)), num_envs=given.get("num_envs"))
+
+
+def first_source(given: Choices, source: Source, device: str) -> Source:
+    """The environment as `new_settings` will describe it."""
+    given = _with_environment_choices(given, source, device, environment_defaults)
+    return _configured(source, given)
+
+
 def new_settings(
     given: Choices,
     source: Source,
@@ -39,17 +59,25 @@ def new_settings(
     device: str,
     cores: int,
     preset_for: Callable[[Choices, Spec], Choices] = _preset_for_this_machine,
-    environment_for: Callable[[Choices, Family, str], Choices] = environment_defaults,
+    environment_for: EnvironmentChoices = environment_defaults,
+    time_step: Callable[[], float] | None = None,
 ) -> tuple[Settings, Spec]:
     """Every setting of a new run or a sweep's trial. `device` is the best one that it may use.
 
     `preset_for` gives the preset's choices and the device, and `environment_for` the choices that
     build the environment. A sweep keeps both for its later trials.
     """
-    given = merged(environment_for(given, source.name.family, device), given)
-    spec = describe(source.configured(Settings(**given)))
+    given = _with_environment_choices(given, source, device, environment_for)
+    spec = describe(_configured(source, given))
+    if given["env_reading"] > 1 and not given.get("env_origin"):
+        given["env_origin"] = source.origin()
+    if spec.vector_size and given.setdefault("num_envs", spec.vector_size) != spec.vector_size:
+        raise UsageError(
+            f"This vector environment has {spec.vector_size} copies, and num_envs is "
+            f"{given['num_envs']}. Leave num_envs out, or let its factory take that keyword."
+        )
     preset = preset_for(given, spec)
-    settings = resolve(given | {"device": preset["device"]}, spec, cores, preset)
+    settings = resolve(given | {"device": preset["device"]}, spec, cores, preset, time_step)
     settings = fit_in_memory(settings, Needs(spec, settings), asked_for="replay_size" in given)
     if "epsilon_start" not in given and transfer.keeps_head(settings, spec):
         # A loaded policy already knows the game, so it refills the replay itself.
@@ -58,27 +86,45 @@ def new_settings(
 
 
 def _same(name: str, stored: Any, given: Any) -> bool:
+    if name == "wrappers":  # their files may have moved
+        stored, given = (
+            [with_wrapper_name(x, comparable(wrapper_name(x)).rpartition(":")[2]) for x in entries]
+            for entries in (stored, given)
+        )
     if name in ("env", *EXTENSIONS) and ":" in stored + given:
         # The user's code may have moved, or be handed over as an object.
         unnamed = any(each.startswith(user_code.UNSAVED) for each in (stored, given))
         if name != "env" and not (":" in stored and ":" in given):
             return False  # a built-in one, and the user's
         return unnamed or bool(stored.rpartition(":")[2] == given.rpartition(":")[2])
-    return bool(stored == (merged(stored, given) if isinstance(stored, dict) else given))
+    given = merged(stored, given) if isinstance(stored, dict) else given
+    return bool(comparable(stored) == comparable(given))
 
 
-def resumed_settings(stored: Settings, given: dict[str, Any], manifest: Manifest) -> Settings:
+def resumed_settings(
+    stored: Settings, given: dict[str, Any], manifest: Manifest, source: Source | None = None
+) -> Settings:
+    """`source` is the environment, if this command names it."""
+    given = {name: value for name, value in given.items() if name != "env_origin"}
+    if source and source.is_class_behind(stored):
+        del given["env"]
+    elif source:
+        given["env"] = source.read_as(stored.env_reading).name.text
+    if not stored.eval_episodes and source and source.maker:
+        given.pop("eval_episodes", None)  # one object cannot evaluate, whatever was asked
     trained = Settings(**manifest.about["settings"]) if manifest.about else stored
     for asked, where in ((vars(stored), "config.toml"), (given, "this command")):
         for name, value in asked.items():
-            if name not in ADJUSTABLE and not _same(
-                name, _plain(getattr(trained, name)), _plain(value)
-            ):
+            if name not in ADJUSTABLE and not _same(name, getattr(trained, name), value):
                 raise UsageError(
                     f"The run has {name} = {getattr(trained, name)}, and {where} has {value}. Set "
                     "it back to resume, or start a new run from these weights with --init-from."
                 )
-    changes = {name: given[name] for name in (*ADJUSTABLE, "env", *EXTENSIONS) if name in given}
+    movable = ("env", "wrappers", *EXTENSIONS)
+    changes = {name: given[name] for name in (*ADJUSTABLE, *movable) if name in given}
+    for name in given.keys() & {"env_args", "eval_env_args"}:
+        if any(object_names(given[name])):  # those were given again, and have new names
+            changes[name] = merged(getattr(stored, name), given[name])
     extended = any(given.get(name, rule) != rule for name, rule in _rules(stored).items())
     if extended and manifest.finished:
         # The rule that ended the run would end it again at once.
@@ -91,10 +137,6 @@ def resumed_settings(stored: Settings, given: dict[str, Any], manifest: Manifest
         changes["device"] = devices.choose_device("auto")
         notes.warning(f"There is no {stored.device} here, so the run moves to {changes['device']}.")
     return replace(stored, **changes)
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
 
 
 def _rules(settings: Settings) -> dict[str, Any]:

@@ -12,7 +12,13 @@ from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from qcade import user_code
-from qcade.config.keywords import MOST_DEPTH, stored, stored_wrapper
+from qcade.config.keywords import (
+    MOST_DEPTH,
+    stored,
+    stored_wrapper,
+    with_wrapper_name,
+    wrapper_name,
+)
 from qcade.config.settings import EXTENSIONS, Settings
 from qcade.errors import UsageError, suggestion
 
@@ -222,3 +228,12 @@ def torso_name(torso: Any) -> str:
     name = user_code.absolute(_extension("torso", torso))
     user_code.remember(name)
     return name
+
+
+def chosen_wrappers(wrappers: Any) -> tuple[Any, ...]:
+    """The wrappers that the user gave, whose code from then on they trust."""
+    entries = []
+    for entry in _read("wrappers", tuple, wrappers):
+        user_code.remember(name := user_code.absolute(wrapper_name(entry)))
+        entries.append(with_wrapper_name(entry, name))
+    return tuple(entries)

@@ -18,6 +18,15 @@ def add_arguments(parser: flags.Parser) -> None:
     )
     parser.add_argument("--episodes", metavar="N", help="how many (20)")
     parser.add_argument("--seed", default="0", metavar="N", help="picks the episodes (0)")
+    parser.add_argument(
+        "--opponent", metavar="random|plan:N|RUN", help="in a game for two (the run's own)"
+    )
+    parser.add_argument("--playouts", metavar="N", help="let the agent guide a search (0)")
+    parser.add_argument(
+        "--opening-moves",
+        metavar="N",
+        help="random moves that start each game (a few between two runs, otherwise 0)",
+    )
     parser.add_argument("--workers", metavar="N", help="for a sweep, trials at a time")
     flags.add_episode_flags(parser)
     flags.add_json(parser)
@@ -49,5 +58,8 @@ def run(args: argparse.Namespace) -> Result:
         epsilon=args.epsilon,
         max_steps=args.max_steps,
         threads=args.threads,
+        opponent=args.opponent,
+        playouts=args.playouts,
+        opening_moves=args.opening_moves,
     )
     return evaluation_result(evaluation)

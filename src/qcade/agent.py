@@ -1,6 +1,7 @@
 """A trained agent, one observation at a time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from qcade import devices, user_code
+from qcade import devices
 from qcade.acting import epsilon_greedy
-from qcade.config.values import PathLike, number, torso_name
+from qcade.config.values import PathLike, chosen_wrappers, number, torso_name
 from qcade.envs.source import Env, Source
 from qcade.envs.writer import Misbehaved, write_observation
 from qcade.errors import UsageError
@@ -111,14 +112,8 @@ class Agent:
         self, env: Any = None, env_args: dict[str, Any] | None = None, evaluation: bool = False
     ) -> Source:
         """The training environment, or `env` with the keywords that still apply to it."""
-        settings = self._network.settings
-        if env is not None:
-            source = Source.chosen(env).in_place_of(settings, self._network.spec, evaluation)
-        elif self._given_source:
-            source = self._given_source.in_place_of(settings, self._network.spec, evaluation)
-        else:
-            user_code.require_trust(settings.env, self._trust)
-            source = Source.of(settings.env).configured(settings, evaluation)
+        network, other = self._network, self._given_source if env is None else Source.chosen(env)
+        source = Source.for_run(network.settings, network.spec, other, self._trust, evaluation)
         return source.with_args(env_args or {})
 
     def _rows(self, observations: Sequence[Any], player: Any) -> Array:
@@ -195,13 +190,16 @@ def load_agent(
     device: str = "cpu",
     env: Any = None,
     torso: Any = None,
+    wrappers: Any = None,
     trust: bool = False,
 ) -> Agent:
     """The agent in a run's folder or a weights file. `weights` is "latest", "best" or a step.
 
-    `env` and `torso` replace the user's own, where those have moved or were Python objects.
+    `env`, `torso` and `wrappers` replace the user's own, which may have moved or been objects.
     """
     model = Model.read(find_weights(Path(run).expanduser(), weights))
+    if wrappers is not None:
+        model = replace(model, settings=replace(model.settings, wrappers=chosen_wrappers(wrappers)))
     network = model.network(trust, None if torso is None else torso_name(torso))
     network.place(devices.choose_device(device, worth_a_gpu=bool(model.spec.images)))
     return Agent(network, None if env is None else Source.chosen(env), trust)

@@ -91,19 +91,16 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
 
 
 def _auto_follows(recipe: Choices, given: Choices, steps: int) -> Choices:
-    # A sweep may hold an earlier release's recipe, which stays as it was.
+    # A sweep may hold a recipe from before these settings, which must stay as it was.
     if "eval_share" in recipe:
         recipe = recipes.fitted_to_budget(recipe, steps)
+        recipe["cut_n_step"] = (recipe | given)["cut_traces"]
     recipe = recipe | {
         "learning_starts": min(recipe["learning_starts"], steps // 4),
         "epsilon_steps": min(recipe["epsilon_steps"], steps // 2),
     }
-    for name, follower in _AUTOS_OWN_WAYS.items():
-        if name in given:
-            recipe[follower] = 0
-    if given.get("head", "scalar") != "scalar":
-        recipe = overlay(recipe, {"n_step": 3})
-    return recipe | {"cut_n_step": (recipe | given).get("cut_traces", False)}
+    recipe |= {off: 0 for name, off in _AUTOS_OWN_WAYS.items() if name in given and off in recipe}
+    return recipe if given.get("head", "scalar") == "scalar" else overlay(recipe, {"n_step": 3})
 
 
 def _named(algo: str, spec: Spec) -> Choices:

@@ -70,11 +70,13 @@ class Experience:
             self.learner.calibrate(set(progress.loaded), progress.steps)
             progress.calibrated = True
         if settings.on_policy:
-            rollout_done = (self.ring.count - settings.window_rows) % settings.window == 0
-            return settings.block_updates if rollout_done else 0
+            return settings.block_updates if self._rollout_done() else 0
         due = int(progress.owed_updates)
         progress.owed_updates -= due
         return due
+
+    def _rollout_done(self) -> bool:
+        return (self.ring.count - self.settings.window_rows) % self.settings.window == 0
 
     def update(self) -> None:
         self.learner.update(self.progress.steps)
@@ -82,11 +84,14 @@ class Experience:
 
     def append(self, tick: Tick | None = None) -> None:
         """Adds the runner's newest rows to the replay."""
-        if tick and tick.failures:
-            self.ring.cut(list(tick.failures))
-        self.ring.append(self.runner.rows, self.actor.state.get("memory"))
-        self.learner.sampler.admit()
-        self.explorer.notice_rewards()
+        if tick and tick.cut:
+            self.ring.cut(tick.cut)
+        for rows, memory in self.runner.for_replay(self.actor.state.get("memory")):
+            self.ring.append(rows, memory)
+            self.learner.sampler.admit()
+            self.explorer.notice_rewards()
+            if self.settings.on_policy and self._rollout_done():
+                break  # the rest waits, so that this rollout is learned from
 
     def state_dict(self) -> State:
         """Without the replay, which checkpoints save in segments."""

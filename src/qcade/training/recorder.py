@@ -216,10 +216,12 @@ class Recorder:
         loss = learner.recent().get("loss", 0.0)
         sound = all(optimizer.weights.isfinite().all() for optimizer in learner.optimizers)
         if not (sound and math.isfinite(loss)):
+            remedy = "Lower lr, or scale the rewards."
+            if outlier := self.experience.runner.outlier:
+                remedy = f"The likely cause is in the environment: {outlier}"
             raise RunError(
                 f"Learning diverged by step {self.progress.steps:,}: the loss is "
-                f"{loss if sound else math.nan}. The last good checkpoint is kept. Lower lr, or "
-                "scale the rewards."
+                f"{loss if sound else math.nan}. The last good checkpoint is kept. {remedy}"
             )
 
     def save_snapshot_if_due(self) -> None:

@@ -72,6 +72,8 @@ def _network(settings: Settings) -> Iterator[str]:
         yield "value_min and value_max set one range. Give both."
     elif settings.value_min is not None and settings.value_min >= (settings.value_max or 0):
         yield "value_min is not below value_max. Swap or widen them."
+    if settings.conv_norm and (settings.torso == "impala" or ":" in settings.torso):
+        yield f"conv_norm cannot reach inside the {settings.torso} torso. Add --no-conv-norm."
     if settings.head_layers > len(settings.hidden):
         yield f"head_layers is above the {len(settings.hidden)} layers in hidden. Lower it."
     if settings.freeze and not (settings.init_from or settings.init_towers):

@@ -95,6 +95,7 @@ class Settings:
         "separate", "for several images: a tower each, one tower applied to each, or one tower "
         "on the images as channels or side by side")
     layer_norm: bool = setting(False, "LayerNorm after each dense layer")
+    conv_norm: bool = setting(False, "LayerNorm over the channels after each convolution")
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "explore by learned noise in the dense layers")
     normalize: bool = setting(False, "scale observations by statistics of the warm-up")

@@ -31,6 +31,13 @@ class _FlattenPixels(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
+class _ChannelNorm(nn.LayerNorm):
+    """LayerNorm at each pixel, as in PQN (Gallici et al. 2025), and then a ReLU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).relu().permute(0, 3, 1, 2)
+
+
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -73,7 +80,7 @@ def _impala(channels: int) -> tuple[nn.Module, int]:
     return nn.Sequential(*layers, nn.ReLU(), pool, _FlattenPixels()), channels * 36
 
 
-def _convolutions(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def _convolutions(name: str, shape: tuple[int, ...], norm: bool) -> tuple[nn.Module, int]:
     channels, *sides = shape
     layers: list[nn.Module] = []
     factor = math.ceil(math.sqrt(sides[0] * sides[1]) / LARGEST_SIDE)
@@ -89,7 +96,7 @@ def _convolutions(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
             padding.append(max(math.ceil(short / 2), _LEAST_PADDING.get(name, 0)))
             sides[axis] = (sides[axis] + 2 * padding[-1] - reach) // stride + 1
         layers += [nn.Conv2d(channels, width, kernel, stride, (padding[0], padding[1]))]
-        layers += [nn.ReLU(inplace=True)]
+        layers += [_ChannelNorm(width) if norm else nn.ReLU(inplace=True)]
         channels = width
     return nn.Sequential(*layers, _FlattenPixels()), channels * sides[0] * sides[1]
 
@@ -121,14 +128,14 @@ def _users_own(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
         ) from None
 
 
-def build_body(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def build_body(name: str, shape: tuple[int, ...], norm: bool = False) -> tuple[nn.Module, int]:
     """A module from [N, *shape] to [N, features], and that number of features."""
     if name == "mlp":
         return nn.Identity() if len(shape) == 1 else _FlattenPixels(), math.prod(shape)
     if name == "impala":
         return _impala(shape[0])
     if name in _CONVOLUTIONS:
-        return _convolutions(name, shape)
+        return _convolutions(name, shape, norm)
     if ":" in name:
         return _users_own(name, shape)
     raise UsageError(

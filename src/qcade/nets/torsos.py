@@ -53,7 +53,7 @@ class Torso(nn.Module):
         shape = list(self.inputs[0].shape)
         if not self.shared:
             shape[self.axis - 1] = sum(encoder.shape[self.axis - 1] for encoder in self.inputs)
-        self.body, features = build_body(body, tuple(shape))
+        self.body, features = build_body(body, tuple(shape), settings.conv_norm)
         widths = (features, *settings.hidden[: len(settings.hidden) - settings.head_layers])
         self.dense = dense(widths, settings)
         self.features = widths[-1] * (len(fields) if self.shared else 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from qcade import machine, user_code
+from qcade import machine
 from qcade.config.settings import MOST_STEPS, Settings
 from qcade.errors import UsageError, notes
 from qcade.nets.network import QNetwork
@@ -15,35 +15,23 @@ from qcade.runs.checkpoint import SEGMENT_BYTES
 from qcade.spec import Spec
 
 USABLE_SHARE = 0.8
+PRIORITY_BYTES = 9  # a row's leaf in the sum tree, and its share of the levels above
 PROGRAM_BYTES = 400 * 2**20
 COPIES_OF_WEIGHTS = 7  # online, target, gradients, two moments, and a checkpoint's copies
-# How the names begin of the settings that sweeps vary most, and that shape no network.
-_NO_SIZE = (
-    "lr", "gamma", "epsilon", "target", "batch_size", "steps", "n_step", "td_lambda", "replay_size",
-    "learning_starts", "seed", "clip_grad",
-)  # fmt: skip
-_sizes: dict[tuple[Spec, str], tuple[int, int]] = {}
 
 
 def size_text(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:,.1f} MB"
 
 
-def _network_sizes(spec: Spec, settings: Settings) -> tuple[int, int]:
-    """The bytes of its weights and the size of its memory. A sweep asks thousands of times."""
-    key = spec, repr([x for name, x in vars(settings).items() if not name.startswith(_NO_SIZE)])
-    if key not in _sizes or user_code.names_code(settings.torso):  # the user's file may change
-        with torch.device("meta"):
-            network = QNetwork(spec, settings)
-        _sizes[key] = sum(x.nbytes for x in network.state_dict().values()), network.state_size
-    return _sizes[key]
-
-
 class Needs:
     def __init__(self, spec: Spec, settings: Settings) -> None:
-        self.weights, state_size = _network_sizes(spec, settings)
-        self.row = row_bytes(spec, settings.members * state_size, settings.state_stride)
-        self.row += 9 * (settings.prioritized or settings.window_start == "episode")
+        with torch.device("meta"):
+            network = QNetwork(spec, settings)
+        self.weights = sum(tensor.nbytes for tensor in network.state_dict().values())
+        self.row = row_bytes(spec, settings.members * network.state_size, settings.state_stride)
+        if settings.prioritized or settings.window_start == "episode":
+            self.row += PRIORITY_BYTES
         read = settings.window_rows if settings.window > 1 else 2
         stacked = sum(field.size + sum(field.sizes) for field in spec.fields) * settings.frame_stack
         # A block's observations, raw and then twice as floats.

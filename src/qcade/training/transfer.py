@@ -24,8 +24,9 @@ def _load(module: nn.Module, weights: Tensors, where: str, model: Model, network
     theirs = {name: tuple(x.shape) for name, x in weights.items()}
     if ours != theirs:
         name = next(name for name in (*ours, *theirs) if ours.get(name) != theirs.get(name))
-        shaping = ("torso", "hidden", "frame_stack", "layer_norm", "dueling", "noisy", "atoms",
-                   "memory", "memory_size", "head_layers", "towers", "env_args")  # fmt: skip
+        shaping = ("torso", "hidden", "frame_stack", "layer_norm", "conv_norm", "dueling",
+                   "noisy", "atoms", "adaptive_scales", "memory", "memory_size", "head_layers",
+                   "towers", "env_args")  # fmt: skip
         differing = [
             f"{key} = {getattr(model.settings, key)}"
             for key in shaping

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -28,7 +29,7 @@ def test_reports_as_eval_does(cli):
 def test_plays_the_episodes_that_eval_plays():
     class Lottery(games.Game):
         def pay(self, action):
-            return self.np_random.random()
+            return self.np_random.random() + np.random.random()
 
     planned = qcade.plan(Lottery, 1, 3, 4, depth=0, max_steps=5, workers=0)
     assert planned == qcade.evaluate("random", 3, 4, env=Lottery, max_steps=5)

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 
+from qcade.envs.seeding import seeded_globals
 from qcade.envs.snapshot import restore_snapshot, take_snapshot
 from qcade.envs.source import Env, Source
 from qcade.envs.writer import RowWriter
@@ -67,19 +68,6 @@ def reseed(root: Any, seeds: random.Random, skipped: Container[int] = ()) -> Non
             bits.state = type(bits)(seeds.getrandbits(64)).state
         elif isinstance(thing, np.random.RandomState | random.Random):
             thing.seed(seeds.getrandbits(32))
-
-
-@contextlib.contextmanager
-def global_seed(seed: int) -> Iterator[None]:
-    """Seeds `random` and `np.random`, which some games draw from, and puts them back after."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 class BadCopy(Exception):
@@ -187,7 +175,7 @@ def random_rows(
     """The rows of a few random steps, which are the same steps for the same seed."""
     row, picks, rows = start.copy(), random.Random(seed), list[Array]()
     writer = RowWriter(spec, row)
-    with global_seed(seed):
+    with seeded_globals(seed):
         while len(rows) < steps and not row["last"][0]:
             action = picks.choice(legal_actions(spec, row))
             writer.step(0, action, env.step(spec.actions.value(action)))

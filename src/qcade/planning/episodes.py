@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qcade.envs.runner import Episode
+from qcade.envs.seeding import Randomness, seeded_globals
 from qcade.envs.source import Env
 from qcade.envs.writer import RowWriter, blame_environment
 from qcade.errors import RunError
-from qcade.planning.copies import global_seed, legal_actions
-from qcade.planning.jobs import Job, Player, seeded_env
+from qcade.planning.copies import legal_actions
+from qcade.planning.jobs import Job, Player, opened
 from qcade.planning.search import Choice, Flat, GuidedTree, Simulator, Tree
 from qcade.planning.simulators import CopySimulator, mover_sign, native_simulator
 from qcade.processes import CannotTravel, Worker, WorkerLost
@@ -64,22 +65,39 @@ Observer = Callable[[Move], object]
 class Game:
     """One real episode."""
 
-    def __init__(self, job: Job, number: int, seed: int, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self, job: Job, number: int, seed: int, cleanup: contextlib.ExitStack, render: bool = False
+    ) -> None:
         self.job, self.number, self.seed, self.cleanup = job, number, seed, cleanup
         self.row, self.actions = job.spec.blank_rows(1), list[int]()
-        self.writer = RowWriter(job.spec, self.row)
-        self.env = cleanup.enter_context(seeded_env(job.source, self.seed_for("globals"), job.slot))
-        self.result: tuple[Any, ...] = self.env.reset(seed=seed)
+        self.writer, source = RowWriter(job.spec, self.row), job.source
+        self.env = cleanup.enter_context(opened(source, self.seed_for("globals"), job.slot, render))
+        # As the runner does, so that these are the episodes that `qcade eval` plays.
+        own = Randomness() if source.reading > 1 and not source.follows_its_seed else None
+        self.randomness = own or contextlib.nullcontext()
+        with self.randomness:
+            if own:
+                own.begin_episode(self.env, seed)
+            self.result: tuple[Any, ...] = self.env.reset(seed=seed)
         self.writer.reset(0, self.result)
-        self.searches = self.seed_for("searches")
 
     def seed_for(self, purpose: str) -> int:
         return self.job.seed_for(purpose, self.number)
 
-    def step(self, action: int) -> None:
+    def step(self, action: int) -> Array:
+        """Gives each game's reward, which with two players is that of the job's `player`."""
+        sign = self.side * mover_sign(self.job.spec, self.row)
         self.actions.append(action)
-        self.result = self.env.step(self.job.spec.actions.value(action))
+        with self.randomness:
+            self.result = self.env.step(self.job.spec.actions.value(action))
         self.writer.step(0, action, self.result)
+        rewards: Array = sign * self.row["reward"][0]
+        return rewards
+
+    @property
+    def side(self) -> int:
+        """-1 where the job's `player` has the second seat."""
+        return -1 if self.job.opponent and self.number % 2 else 1
 
     def chooser(self, player: Player, role: str = "") -> Callable[[], Choice]:
         """`role` gives each player random numbers of their own."""
@@ -92,9 +110,10 @@ class Game:
         shared = (self._simulator(player, role), options, player.playouts, seed)
         unguided = Flat if options.method == "flat" else Tree
         search = GuidedTree(*shared, player.guide) if player.guide else unguided(*shared)
+        searches = self.seed_for("searches")
 
         def choose() -> Choice:
-            with global_seed(derived_seed(self.searches, "move", len(self.actions))):
+            with seeded_globals(derived_seed(searches, "move", len(self.actions))):
                 return search.choose(self.row)
 
         return choose
@@ -132,40 +151,32 @@ def play(job: Job, task: Task, observer: Observer | None = None) -> Played:
     started, spec, number = time.process_time(), job.spec, task.number
     job = replace(job, player=replace(job.player, playouts=task.playouts))
     returns, clipped = np.zeros((2, len(spec.parts)))
-    side, checksum = -1 if job.opponent and number % 2 else 1, 0
     # Each opening is played twice, once from each seat.
     opening = random.Random(job.seed_for("opening", number // 2))
-    when = f"in episode {number}"
-
-    def show(choice: Choice | None) -> None:
-        if observer:
-            with global_seed(0):  # whatever it draws, the game's random numbers are put back
-                observer(game.move(choice))
+    when, checksum = f"in episode {number}", 0
 
     with contextlib.ExitStack() as cleanup:
         with blame_environment(when):
             game = Game(job, number, job.seed_for("episode", number), cleanup)
-            choose = {side: game.chooser(job.player)}
+            choose = {game.side: game.chooser(job.player)}
             if job.opponent:
-                choose[-side] = game.chooser(job.opponent, "opponent's ")
+                choose[-game.side] = game.chooser(job.opponent, "opponent's ")
         row, actions = game.row, game.actions
         while not row["last"][0] and len(actions) != job.step_cap:
-            mover = mover_sign(spec, row)
             with blame_environment(when):
-                in_opening = len(actions) < job.opening_moves
-                choice = (
-                    Choice(opening.choice(legal_actions(spec, row)))
-                    if in_opening
-                    else choose[mover]()
-                )
-            show(choice)
+                if len(actions) < job.opening_moves:
+                    choice = Choice(opening.choice(legal_actions(spec, row)))
+                else:
+                    choice = choose[mover_sign(spec, row)]()
+            if observer:
+                observer(game.move(choice))
             with blame_environment(when):
-                game.step(choice.action)
-            returns += side * mover * row["reward"][0]
+                returns += game.step(choice.action)
             clipped += row["reward"][0].clip(-1, 1)
             for name in ("prev_action", *(field.key for field in spec.fields)):
                 checksum = zlib.crc32(row[name].tobytes(), checksum)
-        show(None)
+        if observer:
+            observer(game.move(None))
     info = game.result[-1]
     episode = Episode(
         number,

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from qcade.config.settings import Settings
 from qcade.config.values import number
 from qcade.envs.describe import describe
+from qcade.envs.seeding import seeded_globals
 from qcade.envs.source import Env, Source, default_step_cap
 from qcade.envs.terms import Terms
 from qcade.envs.writer import RowWriter, blame_environment
 from qcade.errors import UsageError
 from qcade.planning import options
-from qcade.planning.copies import CopierClass, choose_copier, global_seed, random_rows
+from qcade.planning.copies import CopierClass, choose_copier, random_rows
 from qcade.planning.options import Options
 from qcade.planning.simulators import SnakeSimulator, native_simulator
 from qcade.spec import Spec
@@ -79,9 +80,9 @@ class Job:
 
 
 @contextlib.contextmanager
-def seeded_env(source: Source, seed: int, slot: int = 0, render: bool = False) -> Iterator[Env]:
-    """An environment for one episode, with the generators that `reset` does not seed seeded too."""
-    with global_seed(seed):
+def opened(source: Source, seed: int = 0, slot: int = 0, render: bool = False) -> Iterator[Env]:
+    """An environment of its own, with `random` and `np.random` seeded, and put back after."""
+    with seeded_globals(seed):
         env = source.make(slot, render)
         try:
             env.action_space.seed(seed)
@@ -137,7 +138,7 @@ def prepare_job(
     source: Source, player: Player, opponent: Player | None, terms: Terms, slot: int = 0
 ) -> Job:
     """Whatever can be refused is refused here, before any episode is played."""
-    with blame_environment("before the first episode"), seeded_env(source, 0, slot) as env:
+    with blame_environment("before the first episode"), opened(source, slot=slot) as env:
         spec = describe(env, source)
         if spec.players == 2:
             opponent = opponent or Player()

@@ -20,9 +20,9 @@ from qcade.planning.jobs import (
     Job,
     Player,
     needs_copies,
+    opened,
     prepare_job,
     read_opponent,
-    seeded_env,
 )
 from qcade.planning.options import MOST_PLAYOUTS
 from qcade.scores import Evaluation
@@ -129,7 +129,7 @@ def advise(
     player = Player(Guide(network, None), playouts)
     job = Job(source, network.spec, player, seed)
     with blame_environment("while choosing a move"), contextlib.ExitStack() as cleanup:
-        with seeded_env(source, 0) as env:
+        with opened(source) as env:
             if needs_copies(player, env, job.spec):
                 job = replace(job, copier=choose_copier(env, source, job.spec))
         game = Game(job, 0, seed, cleanup)

@@ -1,5 +1,6 @@
 """The files that planning can leave: records, a video and a plot."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -12,8 +13,8 @@ import numpy as np
 from qcade.envs.source import Env
 from qcade.envs.writer import blame_environment
 from qcade.errors import UsageError, import_extra, notes
-from qcade.planning.episodes import Played
-from qcade.planning.jobs import Job, seeded_env
+from qcade.planning.episodes import Game, Played
+from qcade.planning.jobs import Job, opened
 from qcade.runs.files import output_kind, replacing, strict_json
 from qcade.scores import Evaluation
 
@@ -88,22 +89,19 @@ def _frame(env: Env) -> Any:
 
 
 def check_it_draws(job: Job) -> None:
-    with blame_environment("while drawing"), seeded_env(job.source, 0, render=True) as env:
+    with blame_environment("while drawing"), opened(job.source, render=True) as env:
         env.reset(seed=0)
         _frame(env)
 
 
-def _replayed(env: Env, job: Job, played: Played) -> Iterator[Any]:
-    total, seat = 0.0, played.episode.number % 2
+def _replayed(game: Game, played: Played) -> Iterator[Any]:
+    total = 0.0
     with blame_environment("while drawing"):
-        _, info = env.reset(seed=job.seed_for("episode", played.episode.number))
-        yield _frame(env)
+        yield _frame(game.env)
         for action in played.actions:
-            sign = -1 if job.opponent and info["player"] != seat else 1
-            _, reward, terminated, truncated, info = env.step(job.spec.actions.value(action))
-            total += sign * np.asarray(reward).item()
-            yield _frame(env)
-            if terminated or truncated:
+            total += game.step(action).sum()
+            yield _frame(game.env)
+            if game.row["last"][0]:
                 break
     if not math.isclose(total, sum(played.episode.returns), rel_tol=1e-6, abs_tol=1e-6):
         notes.warning("The video differs from the episode: this game does not repeat from a seed.")
@@ -113,8 +111,11 @@ def save_video(path: Path, job: Job, played: Played) -> None:
     """Replays the episode's actions, so that no copy ever has to carry a window or a picture."""
     from qcade.video.video import write_video
 
-    with seeded_env(job.source, job.seed_for("globals", played.episode.number), render=True) as env:
-        write_video(path, _replayed(env, job, played), env.metadata.get("render_fps") or FPS)
+    number = played.episode.number
+    with contextlib.ExitStack() as cleanup:
+        with blame_environment("while drawing"):
+            game = Game(job, number, job.seed_for("episode", number), cleanup, render=True)
+        write_video(path, _replayed(game, played), game.env.metadata.get("render_fps") or FPS)
 
 
 def save_plot(path: Path, title: str, results: dict[int, Evaluation]) -> None:

@@ -1,18 +1,20 @@
 """`qcade.plan`."""
 
 import contextlib
+import functools
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qcade.config.values import PathLike, read_settings
+from qcade.envs.seeding import seeded_globals
 from qcade.envs.source import Source
 from qcade.envs.terms import Terms, episode_count
 from qcade.errors import notes
 from qcade.machine import usable_cores
 from qcade.planning import outputs
-from qcade.planning.episodes import Observer, Played, Task, play_all, summarize_played
+from qcade.planning.episodes import Move, Observer, Played, Task, play_all, summarize_played
 from qcade.planning.jobs import Job, Player, as_agent, prepare_job, read_opponent
 from qcade.planning.options import PLAYOUTS, read_budgets, read_options
 
@@ -38,6 +40,11 @@ def _collect(
         if records and finished:
             outputs.save_records(records, job, finished)
     return finished
+
+
+def _observe(observer: Observer, move: Move) -> None:
+    with seeded_globals(0):
+        observer(move)
 
 
 def plan(
@@ -88,6 +95,8 @@ def plan(
         outputs.check_it_draws(job)
 
     tasks = [Task(budget, episode) for budget in budgets for episode in range(count)]
+    if observer:  # whatever it draws, the game's random numbers stay as they were
+        observer = functools.partial(_observe, observer)
     playing = play_all(job, tasks, given.get("workers", usable_cores()), observer)
     finished = _collect(job, playing, len(tasks), files.records)
     results = {

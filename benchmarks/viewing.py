@@ -1,6 +1,6 @@
 """How long a million-row report takes, and what --watch costs while nobody looks.
 
-Both give processor time beside the clock's, since other work on the machine disturbs it less.
+Both give CPU time beside the clock's, since other work on the machine disturbs it less.
 """
 
 import json

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from qcade.config.values import switch
-from qcade.errors import UsageError, import_extra
+from qcade.errors import import_extra
 from qcade.runs.logs import Row
 from qcade.training.loop import Trainer
 from qcade.training.prepare import Finished
-from qcade.watch.address import Address
+from qcade.watch.address import Address, open_server, optional_address
 
 Monitor = Callable[[Row | None], None]
 
@@ -23,14 +23,7 @@ class MonitorOptions:
     def read(
         cls, watch: object, host: object, port: object, browser: object, tensorboard: object
     ) -> "MonitorOptions":
-        address = Address.read(host, port, switch("browser", browser))
-        watching = switch("watch", watch)
-        if not watching and (host is not None or port is not None):
-            raise UsageError("--host and --port are for the live page. Add --watch.")
-        return cls(address if watching else None, switch("tensorboard", tensorboard))
-
-
-Viewing = MonitorOptions
+        return cls(optional_address(watch, host, port, browser), switch("tensorboard", tensorboard))
 
 
 class Monitors:
@@ -41,10 +34,7 @@ class Monitors:
         if options.tensorboard:
             import_extra("tensorboard", "tensorboard")
         if options.address:
-            import_extra("aiohttp", "watch")
-            from qcade.watch.server import Server
-
-            self.server = stack.enter_context(contextlib.closing(Server(options.address)))
+            self.server = stack.enter_context(open_server(options.address))
 
     def attach(self, run: Trainer | Finished, stack: contextlib.ExitStack) -> list[Monitor]:
         """Each wants every record of progress. A finished run still gets its event file."""

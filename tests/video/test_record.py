@@ -50,3 +50,21 @@ def test_bad_input_is_one_line_and_leaves_nothing(train, cli, words):
 def test_a_seed_too_large_for_some_games_is_refused(cli):
     status, _, said = cli("record", "run", "--out", "x.gif", "--seed", 2**31 + 1)
     assert status == 2 and "seed must be at most 2,147,483,648" in said
+
+
+@pytest.mark.slow
+def test_an_atari_video_follows_frame_skip_and_takes_the_saliency_map(train, cli):
+    train("Pong", steps=2, eval_episodes=0, torso="small", env_args={"frame_skip": 2})
+    _, frames = film(cli, "--max-steps", 2, "--saliency")
+    assert frames[0].shape == (420, 320, 3)  # the game's own screen, twice enlarged
+    with av.open("a.mp4") as video:
+        assert video.streams.video[0].average_rate == 30
+
+
+def test_a_game_for_two_is_scored_for_the_first_player(train, cli):
+    train("TicTacToe", steps=2, eval_episodes=0)
+    result, frames = film(cli, "--q-values", "--epsilon", 1, "--episodes", 3)
+    assert len(frames) == sum(result["lengths"]) + 3
+    for length, score in zip(result["lengths"], result["returns"], strict=True):
+        assert score == (-1, 1)[length % 2] or (length, score) == (9, 0)
+    assert -1 in result["returns"]

@@ -65,3 +65,51 @@ class Noise(gymnasium.Env):
     def step(self, action):
         self.age += 1
         return self.observation_space.sample(), float(action[0]), self.age == 8, False, {}
+
+
+class Paddle(Corridor):
+    """It runs on without a key, and has Atari's 18 actions."""
+
+    action_space = spaces.Discrete(18)
+
+    def get_action_meanings(self):
+        moves = ["", "UP", "RIGHT", "LEFT", "DOWN", "UPRIGHT", "UPLEFT", "DOWNRIGHT", "DOWNLEFT"]
+        return [move + fire or "NOOP" for fire in ("", "FIRE") for move in moves]
+
+    def step(self, action):
+        self.place, self.age = self.place + (action > 0), self.age + 1
+        return self.observe()[0], float(action), self.age == self.length, False, {}
+
+    def observe(self):
+        return super().observe()[0], {}
+
+
+class Cue(gymnasium.Env):
+    """Everything is noise but the cue, whose brightness is the action that pays."""
+
+    action_space = spaces.Discrete(2)
+    CUES = {"image": np.s_[1:3, 5:7], "vector": np.s_[2:3], "categories": np.s_[2:3]}
+
+    def __init__(self, kind):
+        self.cue = self.CUES[kind]
+        self.observation_space = {
+            "image": spaces.Box(0, 1, (6, 8)),
+            "vector": spaces.Box(0, 1, (6,)),
+            "categories": spaces.MultiDiscrete([2] * 6),
+        }[kind]
+
+    def observe(self):
+        space = self.observation_space
+        self.paying = self.np_random.integers(2)
+        noise = self.np_random.random(space.shape)
+        observation = (noise.round() if space.dtype == int else noise).astype(space.dtype)
+        observation[self.cue] = self.paying
+        return observation
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        reward = float(action == self.paying)
+        return self.observe(), reward, True, False, {}

@@ -49,7 +49,7 @@ def same_result(first, second):
     return all((first.path / x).read_bytes() == (second.path / x).read_bytes() for x in files)
 
 
-def test_watching_and_pausing_change_nothing(train, watched):
+def test_watching_and_pausing_change_nothing(train, watched, capfd):
     def look(page, paused):
         page.until("frame", lambda frame: frame["step"] > 2)
         rows = Path("watched/metrics.jsonl").read_text().splitlines()
@@ -63,6 +63,8 @@ def test_watching_and_pausing_change_nothing(train, watched):
     np.random.seed(0)
     assert same_result(plain, watched(look, **settings))
     assert set(psutil.Process().children()) <= children
+    said = capfd.readouterr().err
+    assert said.index("Training is paused from the page") < said.index("Training has resumed")
 
 
 def test_an_instance_is_shown_as_it_trains(train, watched):

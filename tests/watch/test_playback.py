@@ -1,38 +1,14 @@
-import time
 from pathlib import Path
 
 import numpy as np
 
 import qcade
-from qcade.envs.terms import Terms
 from qcade.video.pictures import observed_tiles
-from qcade.video.playthrough import Playthrough
-from qcade.watch.playback import Playback, frame_of
+from qcade.watch.playback import Playback
 from qcade.watch.saved import NewestWeights
+from tests.watch.pages import Page, playing
 
-
-def playing(agent, **env_args):
-    return Playthrough(agent._network, agent._source(None, env_args), Terms(seed=5))
-
-
-class Page:
-    def __init__(self, play):
-        self.playback, self.frames = Playback(play, 0), []
-
-    def send(self, *commands):
-        frame, wait = self.playback.update([{"do": do, "value": value} for do, value in commands])
-        self.frames += [frame] if frame else []
-        return wait
-
-    def do(self, action, value=None):
-        self.send((action, value))
-        return self.frames[-1] if self.frames else None
-
-    def wait(self, seconds):
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            time.sleep(min(self.send(), 0.02))
-        return self.playback.play.now
+PAUSED = ("pause", True), ("watched", True)
 
 
 def test_values_equal_the_agents_even_when_a_person_acts(train):
@@ -44,16 +20,15 @@ def test_values_equal_the_agents_even_when_a_person_acts(train):
         assert np.array_equal(play.now.q, agent.q_values(obs, **seen))
         assert play.now.action == agent.act(obs, info["action_mask"], **seen)
         taken = play.now.action if forced is None else forced
-        play.step(forced)
+        play.step(taken)
         obs, reward, _, _, info = env.step(taken)
 
 
 def test_it_plays_only_while_watched_and_not_paused(train):
-    page = Page(playing(train().agent, length=10**6))
-    assert (page.wait(0.15).step, page.frames) == (0, [])
-    page.do("watched", True)
-    page.do("speed", 16)
-    assert page.wait(0.2).step > 1
+    page = Page(Playback(playing(train().agent, length=10**6)))
+    assert (page.wait(0.15).step, page.frame) == (0, None)
+    page.send(("watched", True), ("speed", 16))
+    page.until(lambda frame: frame["step"] > 1)
     step = page.do("pause", True)["step"]
     assert page.wait(0.15).step == step
     assert page.do("step")["step"] == step + 1
@@ -61,42 +36,42 @@ def test_it_plays_only_while_watched_and_not_paused(train):
     assert (frame["episode"], frame["step"], frame["paused"]) == (2, 0, True)
 
 
-def test_the_joystick_obeys_the_mask_and_ignores_nonsense(train):
-    page = Page(playing(train().agent))
-    page.do("drive", True)
-    page.do("watched", True)
-    for action, value in [("hold", 2), ("hold", 9), ("hold", -1), ("speed", 0), ([], {})]:
-        page.do(action, value)
-    assert (page.wait(0.1).step, page.playback.speed) == (0, 1)
-    page.do("pause", True)
-    for action, place in [(1, 1), (1, 2), (0, 1)]:
-        page.do("hold", action)
-        assert page.do("step")["numbers"][0] == ("obs[0]", place)
+def test_stepping_back_shows_300_steps_as_they_were_and_plays_none_again(train):
+    page = Page(Playback(playing(train("CartPole-v1").agent)), *PAUSED)
+    keys = ("episode", "step", "q", "picture", "numbers", "values", "scores")
+    frames = [page.frame, *(page.do("step") for _ in range(14))]
+    assert frames[-1]["episode"] == 2
+    for direction, expected in [("back", frames[-2::-1]), ("step", frames[1:])]:
+        for frame in expected:
+            shown = page.do(direction)
+            assert [shown[key] for key in keys] == [frame[key] for key in keys]
+    page.send(("speed", 64), *[("step", None)] * 300)
+    oldest = page.send(*[("back", None)] * 400)
+    assert (oldest["back"], oldest["q"]) == (300, frames[-1]["q"])
+    assert not page.do("step")["drawn"]
+    assert page.do("pause", False)["back"] == 0
 
 
 def test_a_failing_game_is_a_notice(train):
-    page = Page(playing(train().agent, fault="step"))
-    page.do("pause", True)
-    page.do("watched", True)
+    page = Page(Playback(playing(train().agent, fault="step")), *PAUSED)
     assert "the cable fell out" in page.do("step")["notice"]
     assert page.do("restart")["notice"] is None
 
 
 def test_a_game_that_cannot_render_shows_its_observation(train):
-    play = playing(train().agent, fault="render")
-    shown = frame_of(play.now, play.screen())
+    shown = Page(Playback(playing(train().agent, fault="render")), *PAUSED).frame
     assert not shown["rendered"]
     assert "obs[0]" in shown["text"][0].text
 
 
 def test_each_channel_of_a_board_is_a_tile(train):
     play = playing(train(":Noise", env_args={"kind": "parts"}, torso="grid", frame_stack=2).agent)
-    play.step()
+    play.step(0)
     stack = play.now.stacks["board"]
     tiles = observed_tiles(play.spec.images[0], stack)
     assert len(tiles) == 4
     assert np.array_equal(tiles[3][..., 0], stack[1, ..., 1] * 255)
-    assert frame_of(play.now, play.screen())["picture"].startswith("data:image/png")
+    assert Page(Playback(play), *PAUSED).frame["picture"].startswith("data:image/png")
 
 
 def test_newer_weights_are_followed_but_not_another_agents(train):

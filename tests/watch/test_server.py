@@ -15,7 +15,7 @@ from qcade.watch.server import MOST_UNSEEN, Server
 @pytest.fixture
 def served():
     commands = queue.SimpleQueue()
-    with contextlib.closing(Server(Address(port=0, browser=False))) as server:
+    with Server(Address(port=0, browser=False)) as server:
         server.start(commands.put)
         yield server, commands
 

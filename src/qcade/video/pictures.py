@@ -10,6 +10,7 @@ from qcade.spec import Field
 from qcade.state import Array
 
 MOST_TILES = 16
+HEAT_COLOUR = (255, 110, 0)
 
 
 def as_rgb(frame: Any) -> Array:
@@ -76,3 +77,13 @@ def side_by_side(pictures: list[Array], columns: int = 4) -> Array:
         top, left = index // columns * height, index % columns * width
         sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
     return sheet[:-1, :-1]
+
+
+def with_heat(picture: Array, heat: Array, region: Any = np.s_[:, :]) -> Array:
+    """The picture in grey, and orange as far as `heat`, stretched over `region`, is near 1."""
+    share = np.zeros(picture.shape[:2], np.float32)
+    size = share[region].shape[::-1]
+    share[region] = 0.85 * cv2.resize(heat, size, interpolation=cv2.INTER_NEAREST)
+    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    blend: Array = (0.8 * grey * (1 - share))[..., None] + share[..., None] * HEAT_COLOUR
+    return blend.astype(np.uint8)

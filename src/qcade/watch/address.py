@@ -9,10 +9,14 @@ import sys
 import threading
 import webbrowser
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from qcade.config.values import number
-from qcade.errors import UsageError
+from qcade.config.values import number, switch
+from qcade.errors import UsageError, import_extra
+
+if TYPE_CHECKING:
+    from qcade.watch.server import Server
 
 LOOPBACK = "127.0.0.1"
 FIRST_PORT = 8470
@@ -75,6 +79,23 @@ class Address:
             if not self.is_loopback:
                 return name == socket.gethostname().lower() or bool(ipaddress.ip_address(name))
         return False
+
+
+def optional_address(watch: object, host: object, port: object, browser: object) -> Address | None:
+    """For a command that serves the page only if asked."""
+    address = Address.read(host, port, switch("browser", browser))
+    if switch("watch", watch):
+        return address
+    if host is not None or port is not None:
+        raise UsageError("--host and --port are for the live page. Add --watch.")
+    return None
+
+
+def open_server(address: Address) -> "Server":
+    import_extra("aiohttp", "watch")
+    from qcade.watch.server import Server
+
+    return Server(address)
 
 
 def _is_loopback(name: str) -> bool:

@@ -3,19 +3,19 @@
 A worker process plays the game, so that it shares no generator, lock or crash with the run.
 """
 
+import contextlib
 import queue
 import threading
 import time
 from collections import deque
 from typing import Any
 
-import numpy as np
-
 from qcade import user_code
+from qcade.acting import greedy_actions
 from qcade.config.settings import Settings
 from qcade.envs.source import Source
 from qcade.envs.terms import Terms
-from qcade.errors import RunError, UsageError
+from qcade.errors import RunError, UsageError, tell
 from qcade.nets.network import QNetwork
 from qcade.processes import CannotTravel, Worker, WorkerLost
 from qcade.runs.curves import History
@@ -23,8 +23,11 @@ from qcade.runs.logs import Row
 from qcade.spec import Spec
 from qcade.state import Array
 from qcade.training.loop import Trainer
-from qcade.video.playthrough import TRACE_STEPS, Playthrough, TimeStep, evaluate_row
-from qcade.watch.playback import Message, Playback, frame_of, serve
+from qcade.video.game import TRACE_STEPS, TimeStep
+from qcade.video.playthrough import Playthrough, consult
+from qcade.watch.frames import Frame, Message
+from qcade.watch.modes import Match
+from qcade.watch.playback import Playback, serve
 from qcade.watch.saved import REFRESH_SECONDS, publish_curves
 from qcade.watch.server import Server
 
@@ -45,18 +48,20 @@ class WatchedGame:
 
     def update(self, commands: list[Message], weights: Weights | None) -> Any:
         if weights:
-            self.network.load_arrays(weights[0])
+            arrays, step = weights
+            self.network.load_arrays(arrays)
             if self.playback is None:
                 slot = 2 * self.network.settings.num_envs
                 play = Playthrough(self.network, self.source, Terms(), slot)
-                self.playback = Playback(play, weights[1])
-            self.playback.weights_step = weights[1]
+                for_two = play.spec.players == 2
+                self.playback = Match(play, step, None) if for_two else Playback(play, step)
+            self.playback.weights_step = step
         assert self.playback is not None
         return self.playback.update(commands)
 
     def close(self) -> None:
         if self.playback:
-            self.playback.play.close()
+            self.playback.game.close()
 
 
 def _spare_environment(trainer: Trainer) -> Source | None:
@@ -77,12 +82,13 @@ class LiveView:
         self.unsent: deque[Weights] = deque(maxlen=1)
         self.history = History(trainer.folder.metrics)
         self.refreshed_at = -REFRESH_SECONDS
-        self.values: deque[float] = deque(maxlen=TRACE_STEPS)
+        self.values: list[float] = []
         settings = trainer.settings
-        server.publish("about", run=trainer.folder.path.name, env=settings.env, algo=settings.algo)
         server.publish("frame", kind="notice", notice="Starting the game…")
         self._publish_status()
-        server.start(self._handle)
+        server.start(
+            self._handle, env=settings.env, run=trainer.folder.path.name, algo=settings.algo
+        )
 
     def _handle(self, command: Message) -> None:
         """On the server's thread."""
@@ -101,8 +107,11 @@ class LiveView:
         if self.paused and not trainer.outcome:
             self.refreshed_at = -REFRESH_SECONDS
             self._update(paused=True)
+            tell(f"Training is paused from the page. Resume it at {self.server.url}")
             while self.paused and not (trainer.signals.received or trainer.stop_request):
                 time.sleep(PAUSED_SECONDS)
+            if not self.paused:
+                tell("Training has resumed.")
             self._publish_status()
 
     def _update(self, paused: bool = False) -> None:
@@ -145,6 +154,7 @@ class LiveView:
             "training",
             paused=paused,
             stopped_by=trainer.outcome and trainer.outcome.stopped_by,
+            folder=str(trainer.folder.path),
             step=trainer.progress.steps,
             steps=trainer.settings.steps,
             epsilon=trainer.experience.epsilon,
@@ -154,20 +164,21 @@ class LiveView:
     def _publish_training_environment(self) -> None:
         """The first one's observation, without touching it."""
         experience, progress = self.trainer.experience, self.trainer.progress
-        rows, spec = experience.runner.rows, experience.spec
-        q, stacks, _ = evaluate_row(experience.actor.policy, rows, experience.actor.state)
-        allowed = rows["mask"][0] if spec.masked else np.ones(len(q), bool)
-        best = int(np.where(allowed, q, -np.inf).argmax())
-        self.values.append(float(q[best]))
-        place = progress.episodes + 1, int(rows["age"][0])
-        scores = experience.runner.returns[0]
-        now = TimeStep(spec, *place, stacks, q, allowed, best, scores, list(self.values), False)
-        frame = frame_of(now, None)
-        self.server.publish(
-            "frame", **frame, controls=False, returns=[], weights_step=progress.steps
-        )
+        runner, actor = experience.runner, experience.actor
+        now = TimeStep.of(experience.spec, progress.episodes + 1, runner.rows[:1], None)
+        now.scores, now.values, now.over = runner.returns[0], self.values, False
+        q, _ = consult(actor.policy, now, {name: x[:1] for name, x in actor.state.items()})
+        now.decide(q, int(greedy_actions(q[None], now.allowed[None])[0]))
+        del self.values[:-TRACE_STEPS]
+        frame = Frame(now, {"controls": False, "weights_step": progress.steps}, drawn=True)
+        self.server.publish("frame", **frame.message())
 
     def close(self) -> None:
+        """Hidden pages, too, get the last status and curves."""
         self.closing = True
+        self._publish_status()
+        if self.server.viewers:
+            with contextlib.suppress(UsageError):  # it must not hide why the run has stopped
+                publish_curves(self.history, self.server)
         if self.worker:
             self.worker.stop(STOP_SECONDS)

@@ -15,7 +15,9 @@ from qcade.runs.curves import History, panels, thinned
 from qcade.runs.folder import LOCK, Folder
 from qcade.runs.model import Model
 from qcade.video.playthrough import Playthrough
-from qcade.watch.playback import Message, Playback, serve
+from qcade.watch.frames import Message
+from qcade.watch.modes import Match, Search
+from qcade.watch.playback import Playback, serve
 
 if TYPE_CHECKING:  # `record` uses this module without aiohttp
     from qcade.watch.server import Server
@@ -82,13 +84,19 @@ class NewestWeights:
 
 
 def watch(
-    play: Playthrough, run: Path, weights: Path, server: "Server", stopped: Callable[[], object]
+    play: Playthrough,
+    run: Path,
+    weights: Path,
+    server: "Server",
+    search: Search,
+    stopped: Callable[[], object],
 ) -> None:
     """Plays on this thread, since some games can draw only on the main one."""
     commands: queue.SimpleQueue[Message] = queue.SimpleQueue()
     newest, history = NewestWeights(weights, play.network), History(Folder(run).metrics)
     newest.refresh()
-    playback, refreshed_at = Playback(play, newest.step), -REFRESH_SECONDS
+    for_two, refreshed_at = play.spec.players == 2, -REFRESH_SECONDS
+    playback = Match(play, newest.step, 0, search) if for_two else Playback(play, newest.step)
 
     def update(received: list[Message]) -> tuple[Message | None, float]:
         nonlocal refreshed_at
@@ -100,6 +108,6 @@ def watch(
             refreshed_at = time.monotonic()
         return playback.update(received)
 
-    server.publish("about", run=run.absolute().name, env=play.name, algo=play.network.settings.algo)
-    server.start(commands.put)
+    name, algo = play.source.name.text, play.network.settings.algo
+    server.start(commands.put, env=name, run=run.absolute().name, algo=algo)
     serve(update, commands, server.publish, stopped)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import secrets
 import threading
 from collections.abc import Awaitable, Callable
 from importlib import resources
@@ -15,7 +16,7 @@ from qcade.runs.files import strict_json
 from qcade.watch.address import Address, open_browser
 
 # These are all that is served: no request ever becomes a path.
-_FILES = ("theme.css", "page.css", "page.js", "charts.js", "joystick.js")
+_FILES = ("theme.css", "page.css", "page.js", "draw.js", "charts.js", "joystick.js")
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -26,13 +27,14 @@ _HEADERS = {
 }
 MOST_UNSEEN = 4
 MOST_COMMAND_BYTES = 1024
+LAST_MESSAGE_SECONDS = 2.0
 
 
 class _Viewer:
     """Gets the newest message of each kind, and no faster than it draws: a slow link skips."""
 
-    def __init__(self, socket: web.WebSocketResponse, waiting: dict[str, str]) -> None:
-        self.socket, self.waiting = socket, dict(waiting)
+    def __init__(self, socket: web.WebSocketResponse, waiting: dict[str, str], shown: bool) -> None:
+        self.socket, self.waiting, self.visible = socket, dict(waiting), shown
         self.unseen = 0
         self.wake = asyncio.Event()
 
@@ -40,10 +42,23 @@ class _Viewer:
         with contextlib.suppress(ConnectionError):
             while True:
                 while self.waiting and self.unseen < MOST_UNSEEN:
-                    self.unseen += 1
-                    await self.socket.send_str(self.waiting.pop(next(iter(self.waiting))))
+                    await self._send_next()
                 await self.wake.wait()
                 self.wake.clear()
+
+    async def _send_next(self) -> None:
+        self.unseen += 1
+        await self.socket.send_str(self.waiting.pop(next(iter(self.waiting))))
+
+    async def disconnect(self) -> None:
+        """Once the page has read the last messages, which say how the command ended."""
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            async with asyncio.timeout(LAST_MESSAGE_SECONDS):
+                while self.waiting:
+                    await self._send_next()
+                while self.unseen and not self.socket.closed:
+                    await asyncio.sleep(0.01)
+                await self.socket.close()
 
 
 class Server:
@@ -53,13 +68,14 @@ class Server:
         self.address, self.listener = address, address.listen()
         self.url = address.url(self.listener.getsockname()[1])
         self.viewers: set[_Viewer] = set()
-        self.latest: dict[str, str] = {}
+        self.latest = {"about": ""}  # first, so that a page learns at once whom it has reached
         self.loop = asyncio.new_event_loop()
         self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
 
-    def start(self, on_command: Callable[[dict[str, Any]], None]) -> None:
+    def start(self, on_command: Callable[[dict[str, Any]], None], **about: str) -> None:
         """Commands arrive on the server's thread, with "watched" as pages come and go."""
         self.on_command = on_command
+        self.publish("about", **about, session=secrets.token_hex(8))
         app = web.Application(middlewares=[self._guard])
         app.add_routes([web.get(f"/{name}", self._file) for name in ("", *_FILES)])
         app.add_routes([web.get("/socket", self._socket)])
@@ -77,8 +93,13 @@ class Server:
         with contextlib.suppress(RuntimeError):  # the server has closed
             self.loop.call_soon_threadsafe(self._share, kind, message)
 
-    def close(self) -> None:
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         if self.thread.is_alive():
+            failure = (str(error) or repr(error)) if isinstance(error, Exception) else None
+            self.publish("ended", failure=failure)
             asyncio.run_coroutine_threadsafe(self._shut(), self.loop).result()
             self.loop.call_soon_threadsafe(self.loop.stop)
             self.thread.join()
@@ -90,14 +111,7 @@ class Server:
         await web.SockSite(self.runner, self.listener).start()
 
     async def _shut(self) -> None:
-        async def disconnect(viewer: _Viewer) -> None:
-            with contextlib.suppress(ConnectionError, TimeoutError):
-                async with asyncio.timeout(0.5):
-                    while viewer.waiting:
-                        await viewer.socket.send_str(viewer.waiting.popitem()[1])
-                    await viewer.socket.close()
-
-        await asyncio.gather(*map(disconnect, self.viewers))
+        await asyncio.gather(*(viewer.disconnect() for viewer in self.viewers))
         await self.runner.cleanup()
 
     def _share(self, kind: str, message: str) -> None:
@@ -126,9 +140,9 @@ class Server:
             heartbeat=20, max_msg_size=MOST_COMMAND_BYTES, compress=False
         )
         await socket.prepare(request)
-        viewer = _Viewer(socket, self.latest)
+        viewer = _Viewer(socket, self.latest, "hidden" not in request.query)
         self.viewers.add(viewer)
-        self.on_command({"do": "watched", "value": True})
+        self._report_viewers()
         delivery = asyncio.create_task(viewer.deliver())
         try:
             async for message in socket:
@@ -137,8 +151,11 @@ class Server:
         finally:
             delivery.cancel()
             self.viewers.remove(viewer)
-            self.on_command({"do": "watched", "value": bool(self.viewers)})
+            self._report_viewers()
         return socket
+
+    def _report_viewers(self) -> None:
+        self.on_command({"do": "watched", "value": any(each.visible for each in self.viewers)})
 
     def _receive(self, viewer: _Viewer, text: str) -> None:
         try:
@@ -148,5 +165,8 @@ class Server:
         if command == {"do": "seen"}:
             viewer.unseen = max(0, viewer.unseen - 1)
             viewer.wake.set()
+        elif isinstance(command, dict) and command.get("do") == "visible":
+            viewer.visible = command.get("value") is True
+            self._report_viewers()
         elif isinstance(command, dict) and command.get("do") != "watched":
             self.on_command(command)

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import qcade
+from qcade.config.settings import Settings
+from qcade.envs.describe import describe
+from qcade.envs.source import Source
 from qcade.games.paired import shared_positions, wiring
 
 gymnasium.register_envs(ale_py)
@@ -142,3 +145,68 @@ def test_mario_is_paid_for_a_score_once():
             break
     assert sum(rewards) == info["score"] > 0
     assert env.action_space.n == 12
+
+
+def configured(name, reading=2, **env_args):
+    return Source.of(name).configured(Settings(env_reading=reading, env_args=env_args)).make()
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"mode": 8, "difficulty": 1, "frameskip": 3}], ids=["plain", "variant"]
+)
+def test_v5_plays_frame_for_frame_as_ales_own(given):
+    given |= {"obs_type": "ram", "repeat_action_probability": 0.0}
+    ours, theirs = qcade.make("ALE/Breakout-v5", **given), gymnasium.make("ALE/Breakout-v5", **given)
+    ours.reset(seed=0), theirs.reset(seed=0)
+    for action in [0] * 30 + np.random.default_rng(0).integers(4, size=100).tolist():
+        (_, *mine, info), (_, *expected, their_info) = ours.step(action), theirs.step(action)
+        assert (mine, info["lives"]) == (expected, their_info["lives"])
+    assert ours.unwrapped.played_frames == their_info["episode_frame_number"]
+    assert info["lives"] < 5
+    assert ours.observation_space == theirs.observation_space
+
+
+@pytest.mark.parametrize(
+    ("name", "reading", "sticky", "noop_max", "fire"),
+    [
+        ("ALE/Pong-v5", 2, 0.25, 0, False),
+        ("ALE/Pong", 2, 0.25, 0, False),
+        ("ale_py:ALE/Pong-v5", 2, 0.25, 0, False),
+        ("ALE/Pong-v5", 1, 0.25, 30, True),
+        ("ALE/Pong", 1, 0, 30, True),
+    ],
+)
+def test_what_a_name_implies(name, reading, sticky, noop_max, fire):
+    game = configured(name, reading).unwrapped
+    assert (game.sticky, game.noop_max, game.fire) == (sticky, noop_max, fire)
+
+
+def test_a_stored_run_keeps_ales_own_environment():
+    assert configured("ale_py:ALE/Pong-v5", 1).observation_space.shape == (210, 160, 3)
+
+
+def test_an_episode_is_cut_by_frames_and_paced_by_its_skip():
+    for reading, limit in ((2, 54_000), (1, 27_000)):
+        env = configured("ALE/Pong-v5", reading, frame_skip=2)
+        assert (describe(env).episode_limit, env.metadata["render_fps"]) == (limit, 30)
+    env = qcade.make("Pong", frameskip=(2, 5), max_num_frames_per_episode=40)
+    env.reset(seed=0)
+    while not env.step(0)[3]:
+        pass
+    assert 40 <= env.unwrapped.played_frames < 44
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [({"mode": 7}, "no mode 7"), ({"framskip": 2}, "Did you mean frameskip")]
+)
+def test_a_wrong_keyword_names_the_right_ones(given, message):
+    with pytest.raises(qcade.UsageError, match=message):
+        qcade.make("Pong", **given)
+
+
+def test_mario_holds_a_sticky_action_and_is_cut_when_he_is_stuck():
+    env = qcade.make("SuperMarioBros-1-1-v0", sticky=1.0, patience=40, noop_max=0)
+    env.reset(seed=0)
+    steps = [env.step(3) for _ in range(10)]
+    assert [(reward, truncated) for _, reward, _, truncated, _ in steps] == [(0, False)] * 9 + [(0, True)]
+    assert steps[-1][4]["stuck"]

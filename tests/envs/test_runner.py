@@ -9,7 +9,7 @@ import pytest
 
 from qcade.config.settings import Settings
 from qcade.envs.describe import build_and_describe
-from qcade.envs.group import Plan
+from qcade.envs.plan import Plan
 from qcade.envs.runner import Runner
 from qcade.envs.source import Source
 from qcade.state import pack, unpack

@@ -9,9 +9,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import qcade
-from qcade.envs.batched import BatchedGroup
+from qcade.envs.vector import BatchedGroup
 from qcade.envs.describe import build_and_describe
-from qcade.envs.group import Plan
+from qcade.envs.plan import Plan
 from qcade.envs.runner import Runner
 from qcade.envs.source import Source
 from qcade.games.snake.board import MARGIN

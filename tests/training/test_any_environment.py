@@ -202,7 +202,7 @@ def test_an_instance_is_one_environment_scored_by_its_training():
     [
         ({"eval_episodes": 0}, [0, 1, 2, 3]),
         ({"eval_episodes": 0, "restore_steps": 0}, [0, 1, 2, 3]),
-        # A second copy and evaluation's first are each built once beforehand, to see that they can be.
+        # A second copy, and evaluation's first, are built once beforehand as a check.
         ({"eval_episodes": 2, "restore_steps": 0}, [0, 1, 1, 2, 3, 4, 4, 5]),
     ],
 )

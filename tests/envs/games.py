@@ -9,7 +9,7 @@ from gymnasium import spaces
 # The least that reaches an update and an evaluation.
 TINY = dict(
     algo="dqn", steps=60, learning_starts=40, hidden=[8], batch_size=8, replay_size=400,
-    eval_episodes=2, device="cpu", threads=1,
+    num_envs=2, eval_episodes=2, device="cpu", threads=1,
 )  # fmt: skip
 
 

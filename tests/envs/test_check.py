@@ -28,7 +28,9 @@ def test_one_that_ignores_its_seed(cli):
 
 
 def test_a_live_game_is_not_played_twice(cli):
-    found = check(cli, f"{games.__file__}:OnePerProcess", "--eval-episodes=0", "--restore-steps=0")[1]
+    found = check(cli, f"{games.__file__}:OnePerProcess", "--eval-episodes=0", "--restore-steps=0")[
+        1
+    ]
     assert (found["ok"], found["repeatable"], found["resumes_exactly"]) == (True, None, None)
 
 

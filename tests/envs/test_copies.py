@@ -20,21 +20,21 @@ def lengths(run):
 
 def test_a_factory_that_returns_one_object_is_one_environment(caplog):
     env = games.Five()
-    run = qcade.train(lambda: env, **TINY | {"algo": "auto"})
+    run = qcade.train(lambda: env, **TINY | {"num_envs": None})
     assert (run.score, lengths(run)) == (5, {5})
     assert "same object" in caplog.text
     assert qcade.evaluate("random", 4, env=lambda: env).lengths == [5] * 4
     for episodes in (0, 2):
         with pytest.raises(qcade.UsageError, match="returns the same"):
-            qcade.train(lambda: env, num_envs=2, **TINY | {"eval_episodes": episodes})
+            qcade.train(lambda: env, **TINY | {"eval_episodes": episodes})
     with pytest.raises(qcade.UsageError, match="the very environment that is training"):
-        qcade.train(env, eval_env=env, **TINY)
+        qcade.train(env, eval_env=env, **TINY | {"num_envs": 1})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("game", [games.OnePerProcess, games.SharedAge])
 def test_copies_that_interfere_get_a_process_each(game, caplog):
-    run = qcade.train(game, num_envs=2, **TINY | {"eval_episodes": 1})
+    run = qcade.train(game, **TINY | {"eval_episodes": 1})
     assert (run.score, lengths(run)) == (5, {5})
     assert "a process of its own" in caplog.text
 
@@ -44,7 +44,7 @@ def test_where_they_may_not_that_is_refused_before_the_start(game):
     with pytest.raises(qcade.UsageError, match="--num-envs 1 --eval-episodes 0"):
         qcade.train(game, workers=0, **TINY)
     assert not list(Path().iterdir())
-    assert qcade.train(game, num_envs=1, **TINY | {"eval_episodes": 0}).score == 5
+    assert qcade.train(game, **TINY | {"num_envs": 1, "eval_episodes": 0}).score == 5
 
 
 def test_a_limit_on_copies_is_met_before_the_start():
@@ -53,8 +53,8 @@ def test_a_limit_on_copies_is_met_before_the_start():
             assert slot < 3, "no licence is left"
 
     with pytest.raises(qcade.UsageError, match=r"(?s)one more copy.*no licence is left"):
-        qcade.train(Licensed, num_envs=3, **TINY)
-    assert qcade.train(Licensed, num_envs=2, **TINY).score == 5
+        qcade.train(Licensed, **TINY | {"num_envs": 3})
+    assert qcade.train(Licensed, **TINY).score == 5
 
 
 @pytest.mark.parametrize("source", ["numpy", "python", "private", "space", "np_random"])
@@ -90,14 +90,14 @@ def test_running_statistics_do_not_change_the_score(caplog):
 
 
 def test_an_environment_that_moves_on_is_evaluated_on_one_copy(caplog):
-    run = qcade.train(games.Levels, num_envs=4, **TINY | {"eval_episodes": 4})
+    run = qcade.train(games.Levels, **TINY | {"num_envs": 4, "eval_episodes": 4})
     assert sorted(qcade.evaluate(run.path, 4).returns) == [0, 5, 10, 15]
     assert run.score == qcade.evaluate("random", 4, env=games.Levels).mean == 7.5
     assert "from one episode to the next" in caplog.text
 
 
 def test_an_ordinary_environment_gets_no_warning(caplog):
-    qcade.train(toys.Counter, num_envs=2, **TINY)
+    qcade.train(toys.Counter, **TINY)
     assert not [record for record in caplog.records if "environment" in record.message]
 
 
@@ -117,6 +117,10 @@ def test_skipping_a_cycle_changes_no_score(env, given, skips):
     player, ticks = evaluator.agent(network, 0.0, 0), []
     quick = evaluator.run(player, 0, lambda: ticks.append(1))
     naive = evaluator.run(lambda: player(), 0)
-    assert (quick.returns, quick.lengths, quick.capped) == (naive.returns, naive.lengths, naive.capped)
+    assert (quick.returns, quick.lengths, quick.capped) == (
+        naive.returns,
+        naive.lengths,
+        naive.capped,
+    )
     assert naive.lengths[0] >= 100
     assert len(ticks) < 40 if skips else len(ticks) == naive.lengths[0]

@@ -156,12 +156,16 @@ def configured(name, reading=2, **env_args):
 )
 def test_v5_plays_frame_for_frame_as_ales_own(given):
     given |= {"obs_type": "ram", "repeat_action_probability": 0.0}
-    ours, theirs = qcade.make("ALE/Breakout-v5", **given), gymnasium.make("ALE/Breakout-v5", **given)
-    ours.reset(seed=0), theirs.reset(seed=0)
+    ours, theirs = (
+        qcade.make("ALE/Breakout-v5", **given),
+        gymnasium.make("ALE/Breakout-v5", **given),
+    )
+    ours.reset(seed=0)
+    start = theirs.reset(seed=0)[1]["episode_frame_number"]
     for action in [0] * 30 + np.random.default_rng(0).integers(4, size=100).tolist():
         (_, *mine, info), (_, *expected, their_info) = ours.step(action), theirs.step(action)
         assert (mine, info["lives"]) == (expected, their_info["lives"])
-    assert ours.unwrapped.played_frames == their_info["episode_frame_number"]
+    assert ours.unwrapped.played_frames == their_info["episode_frame_number"] - start
     assert info["lives"] < 5
     assert ours.observation_space == theirs.observation_space
 
@@ -208,5 +212,7 @@ def test_mario_holds_a_sticky_action_and_is_cut_when_he_is_stuck():
     env = qcade.make("SuperMarioBros-1-1-v0", sticky=1.0, patience=40, noop_max=0)
     env.reset(seed=0)
     steps = [env.step(3) for _ in range(10)]
-    assert [(reward, truncated) for _, reward, _, truncated, _ in steps] == [(0, False)] * 9 + [(0, True)]
+    assert [(reward, truncated) for _, reward, _, truncated, _ in steps] == [(0, False)] * 9 + [
+        (0, True)
+    ]
     assert steps[-1][4]["stuck"]

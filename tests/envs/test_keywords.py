@@ -96,12 +96,16 @@ def test_a_files_wrappers_need_trust(cli, tmp_path_factory, monkeypatch):
     assert '"mean": 6.0' in cli("eval", "run", "--trust", "--json")[1]
 
 
+def broken(size):
+    return int(None)
+
+
 @pytest.mark.parametrize(
     ("factory", "args", "error", "message"),
     [
         (games.Parity, {}, qcade.UsageError, "needs the argument convention"),
         (games.Levels, {"size": 3}, qcade.UsageError, "refused its arguments"),
-        (lambda size: int(None), {"size": 3}, qcade.RunError, r"(?s)failed.*int\(None\)"),
+        (broken, {"size": 3}, qcade.RunError, r"(?s)failed.*int\(None\)"),
         (lambda: games.Five, {}, qcade.UsageError, "factory returned <class"),
     ],
 )

@@ -65,7 +65,8 @@ def test_an_unknown_id_mentions_its_package():
 
 def test_a_move_is_undone_where_workers_would_play_another_game(monkeypatch, caplog):
     Path("tuned_game.py").write_text(
-        "from tests.toys import Counter\nLENGTH = 50\ndef make(): return Counter(LENGTH, pause=0.002)"
+        "from tests.toys import Counter\nLENGTH = 50\n"
+        "def make(): return Counter(LENGTH, pause=0.002)"
     )
     monkeypatch.syspath_prepend(Path.cwd())
     module = importlib.import_module("tuned_game")
@@ -85,7 +86,7 @@ def test_a_guarded_scripts_own_class_is_found_again():
 gymnasium.register("Mine-v0", "__main__:Keywords", kwargs={{"goal": (2, 2)}})
 if __name__ == "__main__":
     import qcade
-    qcade.train("Mine-v0", out="run", num_envs=2, workers=1, **TINY)
+    qcade.train("Mine-v0", out="run", workers=1, **TINY)
 """
     )
     subprocess.run([sys.executable, "script.py"], check=True)
@@ -104,7 +105,7 @@ if __name__ == "__main__":
 def test_real_packages_by_id_alone(package, env_id, kinds):
     if not importlib.util.find_spec(package):
         pytest.skip(f"{package} is not installed")
-    settings = TINY | dict(num_envs=2, workers=1, max_episode_steps=8, eval_episodes=1, epsilon_steps=9)
+    settings = TINY | dict(workers=1, max_episode_steps=8, eval_episodes=1, epsilon_steps=9)
     settings |= dict(steps=14, learning_starts=10)
     command("train", env_id, "--out", "run", *as_flags(settings))
     assert command("resume", "run", "--steps", 30)["resumed_from"] == 14

@@ -9,11 +9,11 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import qcade
-from qcade.envs.vector import BatchedGroup
 from qcade.envs.describe import build_and_describe
 from qcade.envs.plan import Plan
 from qcade.envs.runner import Runner
 from qcade.envs.source import Source
+from qcade.envs.vector import BatchedGroup
 from qcade.games.snake.board import MARGIN
 from qcade.games.snake.game import Snake, SnakeVector
 from qcade.state import pack, unpack

@@ -72,7 +72,10 @@ def test_text_is_left_out_and_observe_picks_parts():
 
 def test_nested_actions_are_numbered_with_the_last_fastest():
     space = spaces.Dict(
-        [("move", spaces.Discrete(2, start=1)), ("rest", spaces.Tuple([spaces.MultiDiscrete([2, 3])]))]
+        [
+            ("move", spaces.Discrete(2, start=1)),
+            ("rest", spaces.Tuple([spaces.MultiDiscrete([2, 3])])),
+        ]
     )
     spec = describe(toys.Sampled(actions=space))
     actions = Spec.from_json(spec.to_json()).actions
@@ -112,7 +115,7 @@ def test_a_mask_survives_a_wrapper_that_flattens_it_away():
 
 
 def test_spaces_are_read_after_the_first_reset():
-    run = qcade.train(games.Reconfigured, num_envs=2, flicker=0.1, **TINY)
+    run = qcade.train(games.Reconfigured, flicker=0.1, **TINY)
     assert run.agent.q_values(np.zeros(3)).shape == (9,)
 
 
@@ -138,7 +141,10 @@ def test_a_huge_observation_is_named(caplog):
 
 @pytest.mark.parametrize(
     "factory",
-    [lambda **kwargs: gymnasium.make("CartPole-v1", **kwargs), lambda: gymnasium.make("CartPole-v1")],
+    [
+        lambda **kwargs: gymnasium.make("CartPole-v1", **kwargs),
+        lambda: gymnasium.make("CartPole-v1"),
+    ],
 )
 def test_a_factory_renders_without_naming_render_mode(factory):
     assert Source.of(factory).make(render=True).render_mode == "rgb_array"

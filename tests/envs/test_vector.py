@@ -20,8 +20,13 @@ from tests.envs.games import TINY
 LENGTHS = (1, 3, 7)
 
 
+def counter(length, slot):
+    # Gymnasium keeps a final observation without copying it, and Counter reuses its array.
+    return gymnasium.wrappers.TransformObservation(toys.Counter(length, slot), np.copy, None)
+
+
 def counters(mode):
-    makers = [functools.partial(toys.Counter, length, slot) for slot, length in enumerate(LENGTHS)]
+    makers = [functools.partial(counter, length, slot) for slot, length in enumerate(LENGTHS)]
     return SyncVectorEnv(makers, autoreset_mode=mode)
 
 
@@ -61,7 +66,7 @@ def test_a_vector_trains_evaluates_and_resumes(mode, given, caplog):
         return SyncVectorEnv([lambda: games.Parity("method")] * num_envs, autoreset_mode=mode)
 
     settings = TINY | {"steps": 120, "eval_episodes": 7, "log_info": ["age"]} | given
-    run = qcade.train(make, num_envs=3, out="run", **settings)
+    run = qcade.train(make, out="run", **settings | {"num_envs": 3})
     assert run.updates and run.score == 5
     episodes = rows("run", "episodes.jsonl")
     assert {(row["length"], row["return"], row["age"]) for row in episodes} == {(5, 5, 5)}
@@ -73,9 +78,9 @@ def test_a_vector_trains_evaluates_and_resumes(mode, given, caplog):
 
 def test_an_instance_sets_num_envs_and_is_scored_by_its_training():
     env = gymnasium.make_vec("CartPole-v1", 3, max_episode_steps=4)
-    assert qcade.train(env, **TINY).score == 4
+    assert qcade.train(env, **TINY | {"num_envs": None}).score == 4
     with pytest.raises(qcade.UsageError, match="has 3 copies, and num_envs is 2"):
-        qcade.train(env, num_envs=2, **TINY)
+        qcade.train(env, **TINY)
 
 
 def test_a_vector_that_hides_its_mode_is_not_misread():

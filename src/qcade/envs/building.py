@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import math
+import re
 import reprlib
 import traceback
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,7 @@ def _building_error(label: str, args: dict[str, Any], error: BaseException) -> E
     evidence = f"{reason} {traceback.extract_tb(error.__traceback__)[-1].line}"
     words = [*args, *(repr(value) for value in args.values() if isinstance(value, str))]
     refusal = isinstance(error, TypeError | ValueError | KeyError | AssertionError)
-    if refusal and any(word in evidence for word in words):
+    if refusal and any(re.search(rf"(?<!\w){re.escape(x)}(?!\w)", evidence) for x in words):
         return UsageError(
             f"{label} refused its arguments {reprlib.repr(args)}: {reason or evidence.strip()}. "
             "Correct them with --env-arg KEY=VALUE."

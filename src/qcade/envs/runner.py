@@ -178,7 +178,7 @@ class Runner:
             self._warn_of_unseen_keys()
         warnings = list(report.warnings.values())
         self.outlier = next((text for text in warnings if TOO_LARGE in text), self.outlier)
-        if self.outlier:
+        if self.outlier and self.training:
             self.say_once("outlier", f"In the environment, {self.outlier}")
         return next((text for text in warnings if TOO_LARGE not in text), None)
 

@@ -44,6 +44,13 @@ def _private_generators(env: Env) -> list[Any]:
     return list(found.values())
 
 
+def _plain_spaces(nested: Any) -> list[Any]:
+    if isinstance(nested, list | spaces.Tuple | spaces.Dict):
+        parts = nested.values() if isinstance(nested, spaces.Dict) else nested
+        return [space for part in parts for space in _plain_spaces(part)]
+    return [nested] if isinstance(nested, spaces.Space) else []
+
+
 class Randomness:
     """One environment's own `random` and `np.random`, which are in force inside a `with`."""
 
@@ -52,14 +59,23 @@ class Randomness:
         self.python = random.Random(0).getstate()
         self.seed: int | None = None
         self.generators: list[Any] = []
+        # Copies often share their spaces, through the class, so each lends them a generator.
+        self.spaces: list[Any] = []
+        self.samplers: list[Any] = []
         # Copying Python's state is slow, so it waits until a draw shows that it has moved.
         self.first_draw, self.moved, self.resetting = 0.0, True, False
 
     def __enter__(self) -> None:
         set_bit_generator(self.bits)
         random.setstate(self.python)
+        self._lend_samplers()
+
+    def _lend_samplers(self) -> None:
+        for space, sampler in zip(self.spaces, self.samplers, strict=True):
+            space._np_random = sampler
 
     def __exit__(self, *_: object) -> None:
+        self.samplers = [space._np_random for space in self.spaces]
         if self.resetting:
             self.python = random.getstate()
             self.moved, self.resetting = random.random() != self.first_draw, False
@@ -79,11 +95,11 @@ class Randomness:
         if is_first:
             self.generators = _private_generators(env)
         # Each gets another seed, since equal streams would tie one draw to another.
-        for number, name in enumerate(("action_space", "observation_space"), 1):
-            space = getattr(game, name, None)
-            if isinstance(space, spaces.Space) and not isinstance(space, spaces.Dict):
-                space.seed(seed + number)
-        for number, generator in enumerate(self.generators, 3):
+        both = [getattr(game, name, None) for name in ("action_space", "observation_space")]
+        self.spaces = _plain_spaces(both)
+        self.samplers = [np.random.default_rng(seed + 1)] * len(self.spaces)
+        self._lend_samplers()
+        for number, generator in enumerate(self.generators, 2):
             if isinstance(generator, np.random.Generator):
                 generator.bit_generator.state = type(generator.bit_generator)(seed + number).state
             else:

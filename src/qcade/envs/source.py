@@ -121,8 +121,7 @@ class Source:
             found = registry.origin_of(self.registration)
             user_code.remember(found["entry_point"])
             return found
-        nameless = _attribute(self.name.text) in ("<lambda>", "partial")
-        return {"checksum": _checksum(self.maker)} if nameless else {}
+        return {"checksum": _checksum(self.maker)} if self.is_nameless else {}
 
     def is_class_behind(self, settings: Settings) -> bool:
         """Whether this names the class that the run's id was registered with."""
@@ -175,8 +174,8 @@ class Source:
             return source
         if settings.env_args and not self.is_instance:
             notes.info(f"{self.label} is not the run's environment, so it gets no env_args of it.")
-        is_eval_env = evaluation and settings.env_origin.get("eval_env") == self.name.text
-        return replace(source, args=settings.eval_env_args if is_eval_env else {})
+        is_eval_env = settings.env_origin.get("eval_env") == self.name.text and not self.is_nameless
+        return replace(source, args=settings.eval_env_args if evaluation and is_eval_env else {})
 
     def with_args(self, more: dict[str, Any]) -> "Source":
         return replace(self, args=merged(self.args, more))
@@ -184,6 +183,10 @@ class Source:
     @property
     def label(self) -> str:
         return self.name.text.removeprefix(user_code.UNSAVED)
+
+    @property
+    def is_nameless(self) -> bool:
+        return self.label in ("<lambda>", "partial")
 
     @property
     def is_instance(self) -> bool:

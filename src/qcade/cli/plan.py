@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from qcade.cli import flags
 from qcade.cli.output import Result, evaluation_result
+from qcade.cli.watch import add_watch_flags, search_page
 from qcade.errors import UsageError, tell
 from qcade.planning import options
 
@@ -53,6 +54,7 @@ def add_arguments(parser: flags.Parser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace those files")
     flags.add_settings(parser, ["env_args"])
     flags.add_agent_flags(parser)
+    add_watch_flags(parser)
     flags.add_json(parser)
 
 
@@ -103,13 +105,14 @@ def run(args: argparse.Namespace) -> Result:
     }
     from qcade.planning.plan import plan
 
-    with _unwinding_on_sigterm():
+    with _unwinding_on_sigterm(), search_page(args) as observer:
         results = plan(
             args.env or args.environment,
             budgets,
             guide=None if args.guide is None else flags.load_agent(args.guide, args),
             threads=args.threads,
             overwrite=args.overwrite,
+            observer=observer,
             **flags.given_settings(args, ["env_args"]),
             **keywords,
         )

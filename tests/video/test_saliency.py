@@ -22,6 +22,7 @@ def orange(frame):
     return frame[..., 0].astype(int) - frame[..., 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["image", "vector", "categories"])
 def test_only_the_cue_is_salient(train, cli, kind):
     play = playing(train(":Cue", env_args={"kind": kind}, **LEARNS).agent)
@@ -65,6 +66,14 @@ def test_an_entry_that_never_changes_has_no_saliency_with_autos_scales(train):
     play = playing(train(lambda: env, algo="auto", eval_episodes=0).agent)
     heat = play.saliency(play.now)["obs"]
     assert heat[0] == 0 < heat[1:].min()
+
+
+def test_a_boards_map_lies_on_its_cells(train):
+    play = playing(train("ConnectFour", steps=2, eval_episodes=0).agent)
+    play.step(2)
+    screen = play.salient_screen(play.now, play.screen(), play.saliency(play.now))
+    cells = orange(screen).reshape(6, len(screen) // 6, 7, -1).mean((1, 3))
+    assert np.argwhere(cells > 1).tolist() == [[5, 2]]
 
 
 def test_the_map_covers_only_the_part_of_the_screen_that_is_observed():

@@ -67,6 +67,19 @@ def test_watching_and_pausing_change_nothing(train, watched, capfd):
     assert said.index("Training is paused from the page") < said.index("Training has resumed")
 
 
+@pytest.mark.slow
+def test_a_person_takes_a_seat_while_a_game_for_two_trains(watched):
+    def look(page, paused):
+        assert "strength" not in page.until("frame")["offers"]
+        page.send("seat", 0)
+        page.until("frame", lambda frame: frame["your_turn"])
+        page.send("hold", 4)
+        frame = page.until("frame", lambda frame: frame["your_turn"] and frame["step"] == 2)
+        assert frame["board"]["cells"][1][1] == 0
+
+    watched(look, "TicTacToe", steps=200)
+
+
 def test_an_instance_is_shown_as_it_trains(train, watched):
     def look(page, paused):
         frame = page.until("frame")

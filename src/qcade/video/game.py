@@ -13,9 +13,10 @@ from qcade.envs.source import Env, Source, default_step_cap
 from qcade.envs.terms import Terms, check_fits
 from qcade.envs.writer import RowWriter, blame_environment
 from qcade.errors import RunError, UsageError, notes
+from qcade.games.boards import BoardGame
 from qcade.spec import Spec
 from qcade.state import Array
-from qcade.video.pictures import as_rgb, observed_tiles, side_by_side, with_heat
+from qcade.video.pictures import as_rgb, observed_tiles, scaled, side_by_side, with_heat
 
 if TYPE_CHECKING:
     from qcade.nets.network import Tensors
@@ -87,7 +88,8 @@ class TimeStep:
         if tiles:
             return side_by_side(tiles)
         numbers = self.numbers(most=MOST_NUMBERS // 2)
-        return "\n".join(f"{label:<10} {value:>10.4g}" for label, value, _ in numbers)
+        width = max(10, *(len(label) for label, _, _ in numbers))
+        return "\n".join(f"{label:<{width}} {value:>10.4g}" for label, value, _ in numbers)
 
     def numbers(
         self, saliency: Saliency | None = None, most: int = MOST_NUMBERS
@@ -193,15 +195,20 @@ class Game:
     def salient_screen(
         self, now: TimeStep, screen: Array | str | None, saliency: Saliency
     ) -> Array | str | None:
-        """Only an emulator's screen is known to line up with the observation. For any other game
-        that observes images, the map is laid over those."""
-        images = self.spec.images
+        """The map goes over the screen where that is known to line up with the observation, and
+        else over the observed images."""
+        images, game = self.spec.images, self.env.unwrapped
         if not (saliency and images):
             return screen
-        if self.spec.family == "other" or len(images) > 1 or not isinstance(screen, np.ndarray):
-            return now.observed(saliency)
-        region = getattr(self.env.unwrapped, "region", np.s_[:, :])  # Atari's crop
-        return with_heat(screen, saliency[images[0].name], region)
+        drawn = screen if isinstance(screen, np.ndarray) and len(images) == 1 else None
+        if drawn is not None and (self.spec.family != "other" or isinstance(game, BoardGame)):
+            region = getattr(game, "region", np.s_[:, :])  # Atari's crop
+            return with_heat(drawn, saliency[images[0].name], region)
+        observed = np.asarray(now.observed(saliency))
+        if drawn is None or (images[0].picture[2] in (1, 3) and not images[0].categories):
+            return observed
+        # Planes and ids are hard to read without the game beside them.
+        return side_by_side([drawn, scaled(observed, len(drawn) / len(observed))])
 
     def close(self) -> None:
         with contextlib.suppress(Exception):

@@ -25,7 +25,9 @@ def _bar(
 ) -> None:
     """`entry` is its label, its number, and its length from 0 to 1."""
     (label, value, length), top = entry, MARGIN + (row + 2) * ROW
-    draw.text((MARGIN, top), " ".join(label.split())[:13], ink, font(13))
+    label = " ".join(label.split())
+    label = label if len(label) <= 13 else f"{label[:6]}…{label[-6:]}"  # an index is at the end
+    draw.text((MARGIN, top), label, ink, font(13))
     draw.rectangle((128, top + 2, 130 + round(118 * length), top + ROW - 7), fill)
     draw.text((RIGHT, top), f"{value:.4g}", ink, font(13), anchor="ra")
 
@@ -93,7 +95,7 @@ class Recording:
         self.size = self.size or picture.shape  # the panels stay put when a screen changes size
         panels = [_values_panel(now, self.size[0])] if self.q_values else []
         if saliency and now.numbers():
-            panels.append(_saliency_panel(now, saliency, self.size[0]))
+            panels.append(_saliency_panel(now, saliency, len(panels[0]) if panels else self.size[0]))
         if not panels:
             return picture
         height = max(map(len, panels))

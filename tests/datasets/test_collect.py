@@ -144,7 +144,7 @@ def test_two_writers_lose_nothing_of_each_other(collect):
     ("words", "message"),
     [
         ((f"{games.__file__}:Twin", "--policy", "random"), "it is of "),
-        ((MIXED, "--policy", "random", "--env-arg", "pay=1"), "pay 100, and here that is 1"),
+        ((MIXED, "--policy", "random", "--env-arg", "pay=1"), "pay 100.0, and here that is 1"),
         ((MIXED, "--policy", "plan"), "random or plan:N"),
         ((MIXED, "--policy", "plan:0"), "at least 1"),
         ((MIXED, "--policy", "random", "--epsilon", 0), "--epsilon is for a run"),

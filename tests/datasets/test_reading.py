@@ -168,7 +168,7 @@ def test_minaris_keywords_are_offered_and_compared():
     source_like_it = source.with_args({"is_slippery": False})
     assert len(list(dataset.episodes(spec, source_like_it))) == 1
     for other, cause in [
-        (source, "is_slippery false, and here that is true"),
+        (source, "is_slippery False, and here that is True"),
         (replace(source_like_it, flicker=0.5), "flicker unset, and here that is 0.5"),
         (Source.of("CliffWalking-v1"), "it is of FrozenLake-v1, not CliffWalking-v1"),
     ]:

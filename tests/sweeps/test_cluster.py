@@ -73,11 +73,10 @@ def test_ray_ends_a_worker_after_a_trial_on_a_gpu_only(started, monkeypatch):
         most_calls.append(function._max_calls)
         return SimpleNamespace(future=Future)
 
-    monkeypatch.setattr(ray, "is_initialized", lambda: True)
     monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("started"))
     monkeypatch.setattr(ray.remote_function.RemoteFunction, "_remote", submit)
     qcade.sweep(write_sweep(steps=50), "out", trust=True)
-    pool, job = RayPool("auto", None), started[0]
+    pool, job = RayPool(ray, None), started[0]
     for device in ("cuda", "cpu"):
         pool.start(replace(job, settings=replace(job.settings, device=device)))
     assert most_calls == [1, 0]  # 0 is no limit

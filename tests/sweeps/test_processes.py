@@ -17,7 +17,7 @@ from qcade.envs.source import Source
 from qcade.sweeps.pools import Capacity
 from qcade.sweeps.trial import Job
 from tests.builders import results
-from tests.sweeps.setups import gated_sweep, waiting_processes, write_sweep
+from tests.sweeps.setups import SHARED, gated_sweep, waiting_processes, write_sweep
 from tests.waiting import gone, wait_until
 
 COMMAND = [sys.executable, "-m", "qcade", "sweep", "sweep.toml", "--out", "out", "--trust"]
@@ -57,6 +57,14 @@ def test_a_trial_that_kills_its_process_fails_alone():
     assert (dead["status"], dead["cause"]) == ("failed", "Its process died with status 7.")
     assert (sound["status"], sound["score"]) == ("done", 5)
     assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.slow
+def test_rules_given_in_python_reach_the_workers():
+    write_sweep()
+    losses = [lambda a, b: (a - b) ** 2, lambda a, b: (a - b).sum()]
+    sound, wrong = qcade.sweep(SHARED | {"grid": {"loss": losses}}, "out", workers=1).trials
+    assert (sound["score"], wrong["status"]) == (5, "failed") and "shape" in wrong["cause"]
 
 
 @pytest.mark.slow

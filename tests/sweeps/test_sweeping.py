@@ -94,6 +94,34 @@ def test_trials_from_before_an_edit_are_kept_but_not_ranked(started, caplog):
     assert sweep().trials == old.trials and len(started) == 2
 
 
+RULES = """
+import gymnasium
+
+def distance(predicted, target):
+    return (predicted - target).abs()
+
+def doubled(env):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)
+"""
+
+
+def test_the_users_rules_and_wrappers_are_swept_trusted_and_watched(started, cli):
+    Path("rules.py").write_text(RULES)
+    keys = dict(optimizer="torch.optim:AdamW", steps=300)
+    for grid in ({"loss": ["rules.py:distance"]}, {"wrappers": [["rules.py:doubled"]]}):
+        status, _, said = cli("sweep", write_sweep(env="CartPole-v1", grid=grid), "--dry-run")
+        assert status == 2 and "rules.py" in said and "--trust" in said
+    variants = [{"name": "loss", "loss": "rules.py:distance"}, {"name": "plain"}]
+    variants.append({"name": "wrapped", "wrappers": ["rules.py:doubled"]})
+    first = sweep(variant=variants, **keys).trials
+    assert [trial["score"] for trial in first] == [5, 5, 10]
+    assert settings_of(first[0]).loss == f"{Path('rules.py').absolute()}:distance"
+    Path("rules.py").write_text(RULES.replace("2 * reward", "3 * reward"))
+    second = sweep(variant=variants, **keys).trials
+    assert [a["run"] == b["run"] for a, b in zip(first, second, strict=True)] == [False, True, False]
+    assert second[2]["score"] == 15
+
+
 def test_an_edit_during_a_sweep_stops_it(started):
     with pytest.raises(qcade.RunError, match="changed during the sweep"):
         sweep(grid={"env_args.fault": ["editing", ""]})
@@ -170,8 +198,37 @@ def test_a_report_ranks_shows_effects_and_escapes_names(started, cli):
         assert cli("report", "out", "--out", name)[0] == 0
     page = Path("report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;$x$" in page
-    assert page.count("<h2>variant</h2>") == page.count("<h2>Training return</h2>") == 2
+    assert page.count("<h2>Effect of variant</h2>") == page.count("<h2>Training return</h2>") == 2
     assert "Interquartile mean" in page
+
+
+def test_a_report_shows_what_is_pending_or_failed_and_outlives_weights(started, cli):
+    variants = [{"name": "good"}, {"name": "poor", "env_args": {"pay": 0.1}}]
+    variants.append({"name": "broken", "env_args": {"fault": "stepping"}})
+    trials = sweep(seeds=[0, 1, 2], steps=200, variant=variants).trials
+
+    def report():
+        status, output, _ = cli("report", "out", "--out", "a.html", "--json")
+        assert status == 0
+        return Path("a.html").read_text(), json.loads(output)["table"]
+
+    page, table = report()
+    assert "3 trials failed" in page and "cartridge fell out" in page and "clearly" not in page
+    assert "Mean test return" in page and "over 4 fresh episodes" in page
+    Path(trials[0]["run"], "model.safetensors").unlink()
+    Path(trials[1]["run"], "config.toml").write_text("")
+    page, after = report()
+    assert after == table and "The weights of 1 finished trial are missing" in page
+    log = Path("out/outcomes.jsonl")
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:5]))
+    page, table = report()
+    assert "4 of 9 trials are pending" in page and "clearly" not in page
+    assert "poor, seed 2 (unfinished)" in page
+    assert [(row["settings"], row["status"], row["seeds"]) for row in table] == [
+        ("good", "finished", 3),
+        ("poor", "2 done, 1 pending", 2),
+        ("broken", "3 pending", 0),
+    ]
 
 
 def test_a_damaged_record_is_refused(started):

@@ -38,14 +38,17 @@ def sweep_result(sweep: "Sweep", signals: "StopSignals") -> Result:
 def evaluate_sweep(path: Path, args: argparse.Namespace) -> Result:
     """qcade eval, on a sweep's folder."""
     from qcade.envs.terms import episode_count
+    from qcade.planning.matches import read_match_terms
     from qcade.sweeps.sweep import retest, worker_count
     from qcade.sweeps.trial import Test
     from qcade.training.signals import StopSignals
 
     torso, signals = args.torso and torso_name(args.torso), StopSignals()
+    terms = flags.episode_terms(args)
+    terms = read_match_terms(terms, args.opponent, args.playouts, args.opening_moves)
     sweep = retest(
         path,
-        Test(episode_count(args.episodes), flags.episode_terms(args), args.weights, torso),
+        Test(episode_count(args.episodes), terms, args.weights, torso),
         signals,
         env=args.env,
         device=args.device,

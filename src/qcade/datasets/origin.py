@@ -9,13 +9,12 @@ import gymnasium
 import numpy as np
 
 from qcade import user_code
+from qcade.config.keywords import comparable
 from qcade.config.presets import Choices
 from qcade.config.values import read_settings
 from qcade.envs.source import Source
 from qcade.spec import Field, Spec
 
-# With env and env_args, the settings that shape what an agent sees.
-_SHAPING = ("flicker", "hide", "wrappers")
 # These change how an episode starts or ends, or a shape, which is compared by itself.
 _FREE_KEYWORDS = {"render_mode", "screen", "noop_max", "sticky", "fire", "max_frames", "patience"}
 _PASSIVE_WRAPPERS = {
@@ -25,11 +24,10 @@ _PASSIVE_WRAPPERS = {
 
 
 def settings_of(source: Source) -> Choices:
-    settings = {"env": source.name.text, "env_args": source.args}
-    for name in (*_SHAPING, "observe", "env_reading"):
-        if value := getattr(source, name, None):
-            settings[name] = value
-    return read_settings(settings)
+    """Those that shape what an agent sees."""
+    shaping = {name: getattr(source, name) for name in ("flicker", "hide", "wrappers", "observe")}
+    named = {"env": source.name.text, "env_args": source.args, "env_reading": source.reading}
+    return read_settings(named | {name: value for name, value in shaping.items() if value})
 
 
 def settings_of_env_spec(text: str) -> tuple[Choices, list[str]]:
@@ -65,14 +63,13 @@ def _default_keywords(source: Source) -> Choices:
     return declared | registered | source.name.keywords
 
 
-def _text(value: Any) -> str:
-    """The same for a tuple and a list, and for 1 and 1.0."""
-    whole = json.loads(json.dumps(value, default=repr), parse_float=_whole_if_possible)
-    return json.dumps(whole, sort_keys=True)
+def _keywords(settings: Choices, source: Source) -> Choices:
+    keywords = settings.get("env_args", {})
+    if source.name.family == "atari":
+        from qcade.games.atari import ALE_KEYWORDS
 
-
-def _whole_if_possible(text: str) -> float:
-    return int(float(text)) if float(text).is_integer() else float(text)
+        keywords = {ALE_KEYWORDS.get(key, key): value for key, value in keywords.items()}
+    return _default_keywords(source) | keywords
 
 
 def _wrapper_names(settings: Choices) -> list[Any]:
@@ -92,8 +89,7 @@ def source_difference(stored: Choices, foreign: list[str] | None, source: Source
         return None
     if _game(name).lower() != _game(given["env"]).lower():
         return f"it is of {name}, not {given['env']}"
-    defaults = _default_keywords(source)
-    then, now = (defaults | each.get("env_args", {}) for each in (stored, given))
+    then, now = _keywords(stored, source), _keywords(given, source)
     found = [(key, then.get(key), now.get(key)) for key in sorted({*then, *now} - _FREE_KEYWORDS)]
     found += [(key, stored.get(key), given.get(key)) for key in ("flicker", "hide")]
     wrappers = _wrapper_names(given)
@@ -103,8 +99,8 @@ def source_difference(stored: Choices, foreign: list[str] | None, source: Source
         active = [x["name"] for x in wrappers if x["name"] not in _PASSIVE_WRAPPERS]
         found.append(("wrappers", foreign, active))
     for key, before, after in found:
-        if _text(before) != _text(after):
-            before, after = ("unset" if x is None else _text(x) for x in (before, after))
+        if comparable(before) != comparable(after):
+            before, after = ("unset" if x is None else comparable(x) for x in (before, after))
             return f"it was collected with {key} {before}, and here that is {after}"
     return None
 

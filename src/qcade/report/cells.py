@@ -15,8 +15,8 @@ def spelled(value: Any) -> str:
     return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def interval_text(low: float, high: float) -> str:
-    return "" if math.isnan(low) else f"{low:,.2f} to {high:,.2f}"
+def interval_text(low: float, high: float, digits: int = 2) -> str:
+    return "" if math.isnan(low) else f"{low:,.{digits}f} to {high:,.{digits}f}"
 
 
 def counted(count: int, noun: str) -> str:

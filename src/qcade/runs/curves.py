@@ -19,7 +19,8 @@ MARK_BYTES = 256
 PARSED_BYTES = 2**25
 
 _COLUMNS = (
-    "step", "seconds", "return_mean", "eval_mean", "loss", "q_mean", "epsilon", "steps_per_second",
+    "step", "seconds", "episodes", "return_mean", "eval_mean", "loss", "q_mean", "epsilon",
+    "steps_per_second",
 )  # fmt: skip
 
 
@@ -141,8 +142,11 @@ class History:
         known = np.isfinite(x) & np.isfinite(y)
         return Curve(x[known], y[known])
 
+    def curve_of(self, key: str) -> Curve:
+        return self.curve(Panel(key, key))
+
     def last(self, key: str) -> float | None:
-        values = self.curve(Panel(key, key)).y
+        values = self.curve_of(key).y
         return float(values[-1]) if len(values) else None
 
 

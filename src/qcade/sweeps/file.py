@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_origin
 
 from qcade import user_code
-from qcade.config.files import check_format, read_toml
+from qcade.config.files import check_format, code_names, read_toml
 from qcade.config.presets import Choices
 from qcade.config.resolve import overlay
 from qcade.config.values import (
@@ -51,11 +51,6 @@ Axes = dict[str, list[Any] | Range]
 def canonical(value: Any) -> str:
     """The same text for the same settings, whatever their order and wherever they were stored."""
     return json.dumps(value, sort_keys=True)
-
-
-def code_names(settings: Choices) -> dict[str, str]:
-    """The values that may name the user's code, by setting."""
-    return {name: settings[name] for name in ("env", "torso") if name in settings}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from qcade import user_code
-from qcade.config.files import FORMAT, check_format
+from qcade.config.files import FORMAT, check_format, code_names
 from qcade.config.presets import Choices
 from qcade.config.settings import Settings
 from qcade.config.values import read_settings
@@ -17,7 +17,7 @@ from qcade.report.cells import spelled
 from qcade.runs.files import write_atomically
 from qcade.runs.folder import LEDGER, Folder
 from qcade.runs.logs import Log, read_rows
-from qcade.sweeps.file import VARIANT, code_names
+from qcade.sweeps.file import VARIANT
 
 OUTCOMES = "outcomes.jsonl"
 TRIALS = "trials"
@@ -31,8 +31,13 @@ def label(chosen: Choices) -> str:
 
 def fingerprints(settings: Choices) -> dict[str, str]:
     """A hash of each of the user's files that the settings name."""
-    found = {key: user_code.fingerprint(name) for key, name in code_names(settings).items()}
-    return {key: fingerprint for key, fingerprint in found.items() if fingerprint}
+    found = {}
+    for key, name in code_names(settings).items():
+        # Upgrading the package behind torch.optim:AdamW must not start a sweep over.
+        watched = key in ("env", "torso") or not user_code.is_installed(str(user_code.source_file(name)))
+        if watched and (fingerprint := user_code.fingerprint(name)):
+            found[key] = fingerprint
+    return found
 
 
 def changed_files(settings: Choices, then: dict[str, str]) -> list[Path]:

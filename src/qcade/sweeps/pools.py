@@ -1,19 +1,16 @@
 """Where trials run: in processes on this machine, or as tasks on a Ray cluster."""
 
 import contextlib
-import logging
-import socket
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
 
 import psutil
 import torch
 
 from qcade import machine
-from qcade.errors import UsageError, import_extra, notes
+from qcade.errors import notes
 from qcade.processes import CannotTravel, Worker, WorkerLost
 from qcade.sweeps.ledger import Outcome
 from qcade.sweeps.trial import Answer, Job, TrialHost, run_job
@@ -21,7 +18,6 @@ from qcade.training.resources import USABLE_SHARE
 
 MOST_WORKERS = 1024
 RAY_RETRIES = 3
-CONNECT_SECONDS = 5.0
 
 
 class Capacity:
@@ -128,33 +124,15 @@ class LocalPool:
             worker.stop()
 
 
-def _connect(ray: Any, address: str) -> None:
-    try:
-        if address != "auto":  # Ray itself would try for minutes, or start a cluster of its own
-            place = urlsplit(address if "://" in address else f"//{address}")
-            if not (place.hostname and place.port):
-                raise ValueError("it needs a host and a port")
-            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
-        ray.init(address, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
-        reason = str(error).partition("\n")[0]
-        raise UsageError(
-            f"No Ray cluster answers at {address} ({reason}). Start one with ray start --head, "
-            "and give its HOST:PORT."
-        ) from None
-
-
 class RayPool:
     """A task that loses its node resumes from its checkpoint. Ray cancels one with what looks
     like Ctrl-C, so it saves first."""
 
-    def __init__(self, address: str, workers: int | None) -> None:
-        self.ray, self.workers = import_extra("ray", "ray"), workers
+    def __init__(self, ray: Any, workers: int | None) -> None:
+        """`ray` is the module, connected."""
+        self.ray, self.workers = ray, workers
         self.running: dict[Future[Answer], tuple[Job, Any]] = {}
         self.stopping = False
-        self.connected_here = not self.ray.is_initialized()
-        if self.connected_here:
-            _connect(self.ray, address)
         self.on_cpu = self.ray.remote(max_retries=RAY_RETRIES)(run_job)
         # Its process must end to free the GPU, and Ray takes max_calls only here, not per task.
         self.on_gpu = self.ray.remote(max_retries=RAY_RETRIES, max_calls=1)(run_job)
@@ -192,5 +170,3 @@ class RayPool:
 
     def close(self) -> None:
         self.stop(force=True)
-        if self.connected_here:
-            self.ray.shutdown()

@@ -7,16 +7,17 @@ from dataclasses import replace
 
 from qcade import devices, user_code
 from qcade.config import resolve
-from qcade.config.files import stored_form
+from qcade.config.files import code_names, stored_form
 from qcade.config.presets import PRESETS, Choices
+from qcade.config.settings import ENV_READING
 from qcade.config.values import FIELDS, read_settings
-from qcade.envs.describe import build_and_describe
+from qcade.envs.describe import first_copy
 from qcade.envs.source import Source
 from qcade.envs.terms import Terms, check_fits
 from qcade.errors import RunError, UsageError, notes
 from qcade.nets.network import QNetwork
 from qcade.spec import Family, Spec
-from qcade.sweeps.file import SweepFile, canonical, code_names
+from qcade.sweeps.file import SweepFile, canonical
 from qcade.sweeps.ledger import Ledger, Setup, Trial, changed_files, fingerprints, label
 from qcade.sweeps.trial import Job, Test
 from qcade.training import resources, transfer
@@ -42,7 +43,10 @@ class Setups:
     def __init__(self, file: SweepFile, ledger: Ledger, remote: bool) -> None:
         """With `remote`, the trials run on other machines, whose devices cannot be seen."""
         self.file, self.ledger, self.remote = file, ledger, remote
-        self.sources = {name: Source.of(name) for name in dict.fromkeys(file.mentions("env"))}
+        readings = (setup.settings.env_reading for setup in ledger.setups if not setup.fault)
+        self.reading = next(readings, ENV_READING)  # later trials read it as the first did
+        names = dict.fromkeys(file.mentions("env"))
+        self.sources = {name: Source.of(name, self.reading) for name in names}
         for device in file.mentions("device"):
             self._device({"device": device})
         # An ablation must not also switch between the general recipe and an environment's own.
@@ -50,6 +54,7 @@ class Setups:
             resolve.suits_tuning({name: x}) for name in FIELDS for x in file.mentions(name)
         )
         self.specs: dict[str, Spec] = {}
+        self.presets: dict[str, Choices] = {}  # the ledger's defaults, with their types
         self.skipped: list[tuple[Choices, str]] = []
         self.taken: set[int] = set()
         self.by_given: dict[str, list[Setup]] = defaultdict(list)
@@ -104,8 +109,9 @@ class Setups:
     def _spec(self, source: Source) -> Spec:
         key = repr(source)
         if key not in self.specs:
-            env, self.specs[key] = build_and_describe(source)
-            env.close()
+            env, self.specs[key] = first_copy(source)
+            if env:
+                env.close()
         return self.specs[key]
 
     def _defaults(self, given: Choices, spec: Spec) -> Choices:
@@ -116,7 +122,9 @@ class Setups:
             device = self._device(given, worth_a_gpu=bool(spec.images))
             preset = resolve.defaults(given | {"device": device}, spec, self.tuned)
             self.ledger.defaults[key] = preset | {"device": device}
-        return read_settings(self.ledger.defaults[key])
+        if key not in self.presets:
+            self.presets[key] = read_settings(self.ledger.defaults[key])
+        return self.presets[key]
 
     def _environment_defaults(self, given: Choices, family: Family, device: str) -> Choices:
         """The same for the choices that build the environment, such as Atari's screen."""
@@ -130,7 +138,7 @@ class Setups:
 
     def _resolve(self, setup: Setup) -> None:
         # One core for a trial, whatever the machine, unless the file asks for more.
-        given = {"threads": 1, "workers": 0, **read_settings(setup.given)}
+        given = {"threads": 1, "workers": 0, "env_reading": self.reading} | read_settings(setup.given)
         source, device = self.source(setup), self._device(given)
         pinned = self._defaults, self._environment_defaults
         settings, spec = new_settings(given, source, self._spec, device, 1, *pinned)
@@ -242,7 +250,8 @@ class Schedule:
 
     def job(self, trial: Trial) -> Job:
         setup, ledger, episodes = trial.setup, self.ledger, self.file.test_episodes
-        for name in code_names(setup.stored).values():  # the ledger may be someone else's
+        names = code_names(setup.stored).values()
+        for name in names:  # the ledger may be someone else's
             user_code.require_trust(name, trust=False)
         rivals = []
         if self._may_prune(ledger.trials_of(setup)):
@@ -257,4 +266,5 @@ class Schedule:
             Test(episodes, Terms(TEST_SEED + trial.seed)),
             trial.outcome if trial.outcome.status == "done" and episodes else None,
             rivals,
+            {name: user_code.OBJECTS[name] for name in names if name in user_code.OBJECTS},
         )

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from qcade import devices, user_code
+from qcade import cluster, devices, user_code
+from qcade.config.files import code_names
 from qcade.config.values import PathLike, number, switch
 from qcade.envs.source import Source
 from qcade.errors import RunError, UsageError, notes, printable
@@ -144,7 +145,8 @@ class SweepRequest:
                 stack.enter_context(Folder(self.path).locked())
             schedule = self._schedule()
             ledger, total, told = schedule.ledger, schedule.total, len(schedule.setups.skipped)
-            pool = RayPool(self.ray, self.workers) if self.ray else LocalPool(self.workers, total)
+            ray = self.ray and stack.enter_context(cluster.connect(self.ray))
+            pool = RayPool(ray, self.workers) if ray else LocalPool(self.workers, total)
             stack.callback(pool.close)
             if not continued:
                 stack.enter_context(Folder(self.path).locked())
@@ -192,10 +194,11 @@ def retest(
     jobs, sources = [], dict[str, Source]()
     for trial in trials:
         setup = trial.setup
-        user_code.require_trust(test.torso or setup.settings.torso, trust)
+        played = {"torso": test.torso or setup.settings.torso, "wrappers": setup.settings.wrappers}
+        for name in code_names(played).values():
+            user_code.require_trust(name, trust)
         if setup.env not in sources:
-            user_code.require_trust("" if env else setup.env, trust)
-            sources[setup.env] = Source.chosen(env) if env else Source.of(setup.env)
+            sources[setup.env] = Source.chosen(env) if env else Source.stored(setup.settings, trust)
             for file in [] if env else changed_files(setup.given, setup.fingerprints):
                 notes.warning(f"{file} has changed since these trials were trained.")
         settings = replace(setup.settings, device=device, threads=threads)

@@ -8,15 +8,16 @@ import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qcade import api, user_code
 from qcade.config.files import stored_form
 from qcade.config.settings import Settings
 from qcade.envs.source import Source
 from qcade.envs.terms import Terms
-from qcade.episodes import Interrupted, score_network
+from qcade.episodes import Interrupted
 from qcade.errors import RunError, UsageError, notes
+from qcade.planning.matches import score_agent
 from qcade.runs.folder import Folder
 from qcade.runs.logs import Row, read_rows
 from qcade.sweeps.ledger import Outcome, changed_files
@@ -46,6 +47,7 @@ class Job:
     test: Test
     trained: Outcome | None = None  # given where only the test is wanted
     rivals: list[list[tuple[int, float]]] = field(default_factory=list)  # curves to prune against
+    objects: dict[str, Any] = field(default_factory=dict)  # rules that were given in Python
 
     @property
     def cores(self) -> int:
@@ -118,9 +120,9 @@ def _test(job: Job, signals: StopSignals) -> float:
     network = api.load(
         job.run, weights=test.weights, device=settings.device, torso=test.torso, trust=True
     )._network
-    source = job.source.in_place_of(network.settings, network.spec, evaluation=True)
+    source = Source.for_run(network.settings, network.spec, job.source, True, evaluation=True)
     with signals:
-        return score_network(
+        return score_agent(
             network, source.with_args(test.terms.env_args), test.episodes, test.terms,
             settings.threads, lambda: signals.received,
         ).mean  # fmt: skip
@@ -171,6 +173,7 @@ def _collected_warnings() -> Iterator[list[str]]:
 def run_job(job: Job, signals: StopSignals | None = None) -> Answer:
     if fatal := _fatal_problem(job):
         return Answer(Outcome(), fatal=fatal)
+    user_code.OBJECTS.update(job.objects)
     with _collected_warnings() as said:
         try:
             outcome = _attempt(job, signals or StopSignals())

@@ -185,7 +185,9 @@ def test_long_names_leave_the_numbers_in_sight_on_a_phone_and_on_a4(cli):
         scored_run(name, [1e6 * (seed + algo)], seed=seed, **settings)
     report_table(cli, "a.html")
     with playwright.sync_playwright() as tools:
-        browser = tools.chromium.launch(executable_path=found, args=["--disable-background-networking"])
+        browser = tools.chromium.launch(
+            executable_path=found, args=["--disable-background-networking"]
+        )
         page = browser.new_page()
         page.goto(Path("a.html").absolute().as_uri())
         page.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")

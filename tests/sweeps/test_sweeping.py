@@ -118,7 +118,11 @@ def test_the_users_rules_and_wrappers_are_swept_trusted_and_watched(started, cli
     assert settings_of(first[0]).loss == f"{Path('rules.py').absolute()}:distance"
     Path("rules.py").write_text(RULES.replace("2 * reward", "3 * reward"))
     second = sweep(variant=variants, **keys).trials
-    assert [a["run"] == b["run"] for a, b in zip(first, second, strict=True)] == [False, True, False]
+    assert [a["run"] == b["run"] for a, b in zip(first, second, strict=True)] == [
+        False,
+        True,
+        False,
+    ]
     assert second[2]["score"] == 15
 
 

@@ -45,6 +45,10 @@ def _game(name: str) -> str:
     return re.sub(r"(?i)\b(ale|qcade)/|noframeskip|deterministic|-v\d+", "", name.split(":")[-1])
 
 
+def is_same_game(first: str, second: str) -> bool:
+    return _game(first).lower() == _game(second).lower()
+
+
 def _default_keywords(source: Source) -> Choices:
     factory: Any = source.maker
     if source.name.family == "atari":
@@ -64,7 +68,7 @@ def _default_keywords(source: Source) -> Choices:
 
 
 def _keywords(settings: Choices, source: Source) -> Choices:
-    keywords = settings.get("env_args", {})
+    keywords: Choices = settings.get("env_args", {})
     if source.name.family == "atari":
         from qcade.games.atari import ALE_KEYWORDS
 
@@ -87,7 +91,7 @@ def source_difference(stored: Choices, foreign: list[str] | None, source: Source
     unnamed = any(x.startswith(user_code.UNSAVED) for x in (name or "", given["env"]))
     if name is None or unnamed or (foreign is not None and user_code.names_file(given["env"])):
         return None
-    if _game(name).lower() != _game(given["env"]).lower():
+    if not is_same_game(name, given["env"]):
         return f"it is of {name}, not {given['env']}"
     then, now = _keywords(stored, source), _keywords(given, source)
     found = [(key, then.get(key), now.get(key)) for key in sorted({*then, *now} - _FREE_KEYWORDS)]

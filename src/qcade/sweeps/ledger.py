@@ -34,7 +34,9 @@ def fingerprints(settings: Choices) -> dict[str, str]:
     found = {}
     for key, name in code_names(settings).items():
         # Upgrading the package behind torch.optim:AdamW must not start a sweep over.
-        watched = key in ("env", "torso") or not user_code.is_installed(str(user_code.source_file(name)))
+        watched = key in ("env", "torso") or not user_code.is_installed(
+            str(user_code.source_file(name))
+        )
         if watched and (fingerprint := user_code.fingerprint(name)):
             found[key] = fingerprint
     return found

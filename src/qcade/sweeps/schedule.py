@@ -138,7 +138,9 @@ class Setups:
 
     def _resolve(self, setup: Setup) -> None:
         # One core for a trial, whatever the machine, unless the file asks for more.
-        given = {"threads": 1, "workers": 0, "env_reading": self.reading} | read_settings(setup.given)
+        given = {"threads": 1, "workers": 0, "env_reading": self.reading} | read_settings(
+            setup.given
+        )
         source, device = self.source(setup), self._device(given)
         pinned = self._defaults, self._environment_defaults
         settings, spec = new_settings(given, source, self._spec, device, 1, *pinned)

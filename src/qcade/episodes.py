@@ -15,11 +15,11 @@ from qcade.envs.describe import build_and_describe, first_copy
 from qcade.envs.plan import Plan
 from qcade.envs.runner import Episode, Runner
 from qcade.envs.source import Source
-from qcade.envs.terms import DEFAULT_EPISODES as DEFAULT_EPISODES
-from qcade.envs.terms import Terms as Terms
-from qcade.envs.terms import check_fits as check_fits
-from qcade.envs.terms import episode_count as episode_count
-from qcade.envs.terms import step_cap as step_cap
+from qcade.envs.terms import DEFAULT_EPISODES
+from qcade.envs.terms import Terms
+from qcade.envs.terms import check_fits
+from qcade.envs.terms import episode_count
+from qcade.envs.terms import step_cap
 from qcade.errors import RunError, UsageError, notes, suggestion
 from qcade.nets.network import QNetwork
 from qcade.scores import Evaluation, summarize

@@ -34,7 +34,8 @@ def _encoder(field: "Field", torso: str) -> str:
     if field.kind == "vector":
         return f"vector of {field.size:,}"
     height, width, channels = field.picture
-    return f"image of {height} by {width} by {channels}, for the {torso} torso"
+    kind = "grid of categories" if field.categories else "image"
+    return f"{kind}, {height} by {width} by {channels}, for the {torso} torso"
 
 
 def _result(checkup: "Checkup") -> Result:
@@ -46,7 +47,7 @@ def _result(checkup: "Checkup") -> Result:
     names = f" ({', '.join(spec.actions.names)})" if spec.actions.names else ""
     score = "no episode ended in the time given"
     if checkup.random_score is not None:
-        score = f"{checkup.random_score:,.2f} over {checkup.episodes} episodes"
+        score = f"{checkup.random_score:,.2f} (episodes: {checkup.episodes})"
     chosen = ", ".join(f"{name} {getattr(settings, name)}" for name in _SHOWN)
     lines = [
         *(

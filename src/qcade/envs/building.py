@@ -96,11 +96,12 @@ def _make(source: "Source", slot: int, render: bool, args: dict[str, Any]) -> An
     parameters, preset = _signature(factory), registration.kwargs if registration else {}
     if "slot" in parameters:
         args = {"slot": slot} | args
-    if size := parameters.get("num_envs"):
+    is_class = isinstance(factory, type)
+    is_vector = is_class and issubclass(factory, VectorEnv)
+    is_single = bool(registration and registration.entry_point) and not is_vector
+    if (size := parameters.get("num_envs")) and (is_vector or not (is_class or is_single)):
         default = DEFAULT_VECTOR_SIZE if size.default is size.empty else size.default
-        is_vector = isinstance(factory, type) and issubclass(factory, VectorEnv)
-        if is_vector or not isinstance(factory, type):
-            args = {"num_envs": source.num_envs or preset.get("num_envs", default)} | args
+        args = {"num_envs": source.num_envs or preset.get("num_envs", default)} | args
     needed = [
         name
         for name, each in parameters.items()
@@ -113,7 +114,7 @@ def _make(source: "Source", slot: int, render: bool, args: dict[str, Any]) -> An
         )
 
     def call(more: dict[str, Any]) -> Any:
-        if registration and registration.entry_point and "num_envs" not in more | args:
+        if registration and is_single:
             return gymnasium.make(registration, disable_env_checker=True, **more | args)
         return factory(**preset | more | args)
 

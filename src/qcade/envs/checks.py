@@ -21,7 +21,7 @@ from qcade.spec import Spec
 MOST_STEPS, LEAST_STEPS = 30, 3
 PLAY_SECONDS = 0.1
 TIMING_SECONDS = 0.3
-_MASK_LIKE = re.compile(r"mask|legal|valid|avail", re.IGNORECASE)
+_MASK_LIKE = re.compile(r"mask|legal|valid", re.IGNORECASE)
 
 
 @dataclass

@@ -51,7 +51,9 @@ class Pool:
         self.pending: tuple[list[int], dict[int, int], int] = ([], {}, 0)
         source, count = plan.source, len(rows)
         workers = count if source.isolated else min(workers, count)
-        if training and can_batch(plan) and not source.ray:
+        if training and can_batch(plan):
+            if source.ray:
+                notes.warning(f"{source.label} steps all its copies in one call, so it stays here.")
             if first is not None:
                 first.close()
             self.local = BatchedGroup(plan, rows)
@@ -84,7 +86,10 @@ class Pool:
 
     def changed_variable(self) -> str | None:
         """A variable of the user's modules that the workers see with another value."""
-        theirs = self.remote[0].worker.call("module_variables") if self.remote else {}
+        try:
+            theirs = self.remote[0].worker.call("module_variables") if self.remote else {}
+        except WorkerLost:
+            return None  # the next step replaces that worker
         ours = module_variables() if theirs else {}
         return next(
             (name for name, value in theirs.items() if ours.get(name, value) != value), None

@@ -19,6 +19,7 @@ from qcade.training.environments import Environments
 from qcade.training.request import Request
 
 PLAY_SECONDS = 2.0
+MOST_SECONDS = 8.0  # while no episode has ended
 MOST_EPISODES = 100
 RESUME_TICKS = 5
 
@@ -69,11 +70,12 @@ def _random_tick(runner: Runner, generator: np.random.Generator) -> tuple[int, l
 def _play_randomly(runner: Runner, checkup: Checkup) -> None:
     generator, returns, steps = np.random.default_rng(checkup.settings.seed), list[float](), 0
     started = time.perf_counter()
-    while (seconds := time.perf_counter() - started) < PLAY_SECONDS or not steps:
+    while True:
         stepped, episodes = _random_tick(runner, generator)
-        steps += stepped
+        steps, seconds = steps + stepped, time.perf_counter() - started
         returns += [sum(episode.returns) for episode in episodes]
-        if len(returns) >= MOST_EPISODES:
+        out_of_time = seconds > (PLAY_SECONDS if returns else MOST_SECONDS)
+        if len(returns) >= MOST_EPISODES or (steps and out_of_time):
             break
     checkup.steps_per_second, checkup.episodes = steps / seconds, len(returns)
     checkup.random_score = statistics.fmean(returns) if returns else None

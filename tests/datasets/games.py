@@ -19,8 +19,9 @@ class Mixed(gymnasium.Env):
     )
     action_space = spaces.MultiDiscrete([2, 2], start=[0, 5])
 
-    def __init__(self, pay=100.0, stop=""):
-        self.pay, self.stop, self.episodes = pay, stop, 0
+    def __init__(self, pay=100.0, stops=None):
+        """In one episode of 30 it signals the process `stops`, or with 0 raises an error."""
+        self.pay, self.stops = pay, stops
 
     def _show(self):
         draw = self.np_random.integers
@@ -30,14 +31,14 @@ class Mixed(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age, self.episodes = 0, self.episodes + 1
+        self.age, self.troubled = 0, self.np_random.random() < 1 / 30
         return self._show()
 
     def step(self, action):
         self.age += 1
-        if self.episodes == 3 and self.stop == "signal":
-            os.kill(os.getpid(), signal.SIGTERM)
-        if self.episodes == 3 and self.stop == "error":
+        if self.troubled and self.stops:
+            os.kill(self.stops, signal.SIGTERM)
+        if self.troubled and self.stops == 0:
             raise OSError("the cartridge fell out")
         observation, info = self._show()
         return observation, self.pay * action[0] - 0.1, self.age == 3, False, info

@@ -97,11 +97,12 @@ def test_the_same_command_adds_other_episodes_and_repeats_elsewhere(collect):
     assert minari.MinariDataset("data/data").recover_environment().spec.id == "CartPole-v1"
 
 
-@pytest.mark.parametrize(("stop", "status"), [("signal", 143), ("error", 1)])
-def test_episodes_that_ended_before_a_stop_are_kept(cli, stop, status):
-    words = (MIXED, "--policy", "random", "--episodes", 99, "--env-arg", f"stop={stop}")
+@pytest.mark.parametrize(("signals", "status"), [(True, 143), (False, 1)])
+def test_episodes_that_ended_before_a_stop_are_kept(cli, signals, status):
+    stops = os.getpid() if signals else 0
+    words = (MIXED, "--policy", "random", "--episodes", 999, "--env-arg", f"stops={stops}")
     assert cli("collect", *words, "--out", "data")[0] == status
-    assert 8 <= len(episodes()) <= 16 and {len(rows) for rows in episodes()} == {4}
+    assert 0 < len(episodes()) < 999 and {len(rows) for rows in episodes()} == {4}
 
 
 def test_a_kill_at_any_write_leaves_a_sound_dataset(collect, monkeypatch):

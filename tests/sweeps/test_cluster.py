@@ -1,10 +1,7 @@
 import json
-import os
-import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -13,37 +10,19 @@ from types import SimpleNamespace
 import pytest
 
 import qcade
+from benchmarks.cluster import can_isolate, run_isolated
 from qcade.sweeps.pools import RayPool
 from qcade.sweeps.trial import run_job
 from tests.builders import results
 from tests.sweeps.setups import write_sweep
 
-# Nothing but loopback, and every process ends with the first.
-ISOLATED = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "--pid",
-    "--fork",
-    "--mount-proc",
-    "--kill-child",
-]
-
 
 @pytest.mark.slow
 def test_a_lost_node_costs_only_the_steps_since_a_checkpoint():
     pytest.importorskip("ray")
-    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+    if not can_isolate():
         pytest.skip("Ray may start only in a network namespace, and none can be made here")
-    with tempfile.TemporaryDirectory() as home:  # short, since Ray's sockets live there
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        environment = os.environ | dict(
-            HOME=home, RAY_TMPDIR=home, RAY_USAGE_STATS_ENABLED="0",
-            RAY_worker_niceness="0",  # or other tests would starve them
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", PYTHONPATH=str(Path(__file__).parents[2]),
-        )  # fmt: skip
-        script = [sys.executable, "-m", "tests.sweeps.two_nodes"]
-        subprocess.run([*ISOLATED, *script], env=environment, check=True, timeout=400)
+    run_isolated("tests.sweeps.two_nodes", seconds=400)
     report = json.loads(Path("report.json").read_text())
     assert report["lost"]["status"] == 0
     # Two trials with their evaluations and tests, and the 50 steps since the last checkpoint.

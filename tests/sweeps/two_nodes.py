@@ -1,10 +1,7 @@
 """Sweeps on a two-node Ray cluster. test_cluster.py runs this, in namespaces of its own."""
 
-import fcntl
 import json
 import signal
-import socket
-import struct
 import subprocess
 import sys
 import time
@@ -12,16 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.cluster import two_nodes
 from tests.sweeps.setups import gated_sweep, waiting_processes
-
-SET_INTERFACE_FLAGS, UP = 0x8914, 1
-
-
-def raise_loopback():
-    # Ray asks cloud metadata addresses when it starts, so it must have no way out.
-    assert [name for _, name in socket.if_nameindex()] == ["lo"]
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
 
 
 def start_sweep(cluster, out):
@@ -35,13 +24,7 @@ def finish(command):
 
 
 def main():
-    raise_loopback()
-    from ray.cluster_utils import Cluster
-
-    node = dict(num_cpus=1, object_store_memory=100 * 2**20, node_ip_address="127.0.0.1")
-    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
-    try:
-        second = cluster.add_node(**node)
+    with two_nodes() as (cluster, second):
         gated_sweep(seeds=[0, 1])
         command = start_sweep(cluster, "lost")
         waiting = waiting_processes(2)
@@ -67,8 +50,6 @@ def main():
             Path("stopped/trials/000/seed-0/checkpoint/manifest.json").read_text()
         )["rows"]
         Path("report.json").write_text(json.dumps(report))
-    finally:
-        cluster.shutdown()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 
 from qcade.datasets.rows import episode_return
 from qcade.datasets.writer import DatasetWriter, Recorded
+from qcade.envs.runner import Runner
 from qcade.errors import notes
 from qcade.state import Array, derived_seed
 
@@ -16,7 +17,7 @@ MOST_UNSAVED_BYTES = 2**29
 class Collector:
     def __init__(self, writer: DatasetWriter, wanted: int) -> None:
         self.writer, self.wanted = writer, wanted
-        self.open: dict[int, tuple[bytearray, int]] = {}  # by slot: the rows so far, and the seed
+        self.open: dict[int, tuple[bytearray, int | None]] = {}  # by slot: its rows and seed
         self.unsaved: list[Recorded] = []
         self.returns: list[float] = []
         self.steps = self.unsaved_bytes = 0
@@ -27,7 +28,16 @@ class Collector:
         count = self.writer.episode_count
         return derived_seed(seed, "after episodes", count) if count else seed
 
-    def begin(self, slot: int, seed: int) -> None:
+    def observe(self, runner: Runner) -> None:
+        """After each of its steps. A slot that rests shows only last rows."""
+        for slot, last in enumerate(runner.rows["last"].tolist()):
+            if not last and slot not in self.open:
+                seed = derived_seed(runner.seed, "episode", int(runner.numbers[slot]))
+                self.begin(slot, None if runner.plan.spec.vector_size else seed)
+            if slot in self.open:
+                self.add_row(slot, runner.rows[slot : slot + 1], last)
+
+    def begin(self, slot: int, seed: int | None) -> None:
         self.open[slot] = bytearray(), seed
 
     def add_row(self, slot: int, row: Array, last: bool) -> None:

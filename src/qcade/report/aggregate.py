@@ -76,14 +76,12 @@ def aggregate(comparisons: list[Comparison]) -> Aggregate | None:
     if not games or (len(kept) == 1 and not all(map(random_and_human, games))):
         return None
 
-    complete, scaled = {}, {}
+    scaled = {}
     for name, own in kept.items():
-        whole = all(own[game].complete for game in games)
-        name = name if whole else f"{name} (seeds missing)"
-        complete[name] = whole
-        scaled[name] = [normalised(own[game].scores, *spans[game]) for game in games]
+        mark = "" if all(own[game].complete for game in games) else " (seeds missing)"
+        scaled[name + mark] = [normalised(own[game].scores, *spans[game]) for game in games]
     means = {name: interquartile_mean(own) for name, own in scaled.items()}
-    order = sorted(means, key=lambda name: (not complete[name], -means[name].value))
+    order = sorted(means, key=lambda name: -means[name].value)
     improvements = {
         (first, second): probability_of_improvement(scaled[first], scaled[second])
         for first, second in itertools.combinations(order[:PAIRED_VARIANTS], 2)
@@ -97,13 +95,13 @@ def aggregate(comparisons: list[Comparison]) -> Aggregate | None:
     ]
     if min(len(seeds) for own in scaled.values() for seeds in own) < FEW_SEEDS:
         notes.append(f"With under {FEW_SEEDS} seeds they are too narrow, and one seed gives none.")
-    warnings = _left_out(
-        "for lack of finished runs or of a human score", [x for x in envs if x not in games]
-    )
-    warnings += _left_out(
-        "for lack of a finished run on every environment", [x for x in results if x not in kept]
-    )
-    if not all(complete.values()):
-        warnings.append("Variants that lack some seeds come last, and their figures may change.")
+    other_envs = [env for env in envs if env not in games]
+    partial = [name for name in results if name not in kept and results[name].keys() & set(games)]
+    warnings = _left_out("for lack of finished runs or of a human score", other_envs)
+    warnings += _left_out("for lack of a finished run on every environment", partial)
+    if scaled.keys() != kept.keys():
+        warnings.append(
+            "Where seeds are missing, only the finished ones count, so figures may change."
+        )
     ranked = {name: means[name] for name in order}
     return Aggregate(games, measure, ranked, improvements, notes, warnings)

@@ -77,16 +77,17 @@ def _mark_random_and_human(axes: Axes, scores: tuple[float, float]) -> None:
     reach = 3 * max(high - low, high - scores[0])
     near = [score for score in scores if low - reach <= score <= high + reach]
     low, high = min([low, *near]), max([high, *near])
-    axes.set_ylim(low - (high - low) * 0.1, high + (high - low) * 0.1)
+    axes.set_ylim(low - (high - low) / 8, high + (high - low) / 8)
     for name, score in zip(("random", "human"), scores, strict=True):
         text, edge = f"{name} {score:,.1f}", min(max(score, low), high)
         if score in near:
             axes.axhline(score, color=INK, linewidth=0.8, linestyle=(0, (6, 4)))
         else:
             text += " (above)" if score > high else " (below)"
-        x, side, above = (0.01, "left", "bottom") if name == "human" else (0.99, "right", "top")
-        place = axes.get_yaxis_transform()
-        axes.text(x, edge, text, transform=place, ha=side, va=above, color=INK, size=8)
+        # Curves rise from the lower left, so these corners are free.
+        x, side, points = (0.01, "left", 3) if name == "human" else (0.99, "right", -9)
+        place = axes.get_yaxis_transform(), "offset points"
+        axes.annotate(text, (x, edge), (0, points), *place, ha=side, color=INK, size=8)
 
 
 def _draw_curves(axes: Axes, env: str, panel: Panel, bands: list[tuple[Line, Band]]) -> None:
@@ -196,9 +197,9 @@ def aggregate_plots(across: Aggregate) -> list[Plot]:
     plots = [Plot(across.measure, partial(_draw_estimates, estimates=means), legend)]
     if across.improvements:
         pairs = {
-            " beats ".join(f"{ranks[name]}. {fitted(name, 12)}" for name in pair): estimate
-            for pair, estimate in across.improvements.items()
+            f"{ranks[first]} over {ranks[second]}": estimate
+            for (first, second), estimate in across.improvements.items()
         }
         draw = partial(_draw_estimates, estimates=pairs, even=0.5)
-        plots.append(Plot("Probability of improvement", draw, legend))
+        plots.append(Plot("Probability of improvement, by rank", draw, legend))
     return plots

@@ -136,7 +136,7 @@ def _aggregate(across: Aggregate) -> Iterator[str]:
     yield _paragraph(across.notes)
     if across.improvements:
         rows = [
-            [f"{first} beats {second}", f"{x.value:.3f}", interval_text(*x.ci95, 3)]
+            [f"{first} over {second}", f"{x.value:.3f}", interval_text(*x.ci95, 3)]
             for (first, second), x in across.improvements.items()
         ]
         yield _folded_table([["Pair", "Probability of improvement", "95% interval"], *rows])

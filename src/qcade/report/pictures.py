@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from qcade.report import charts
 from qcade.report.charts import GRID, INK, Key, Plot, fitted
@@ -98,7 +99,8 @@ class _Section(NamedTuple):
     def pixels(self, dpi: float) -> Array:
         height = self.inches
         figure = Figure((PLOT_INCHES[0] * COLUMNS, height), dpi)
-        figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - self.heading_inches / height))
+        room = 1 - (self.heading_inches + 0.2) / height
+        figure.set_layout_engine("constrained", rect=(0, 0.2 / height, 1, room))
         figure.add_artist(Line2D([0, 1], [1, 1], color=INK, linewidth=4))
         title = fitted(self.title, 100)
         figure.text(0.008, 1 - 0.15 / height, title, va="top", size=14, weight="bold")
@@ -108,11 +110,13 @@ class _Section(NamedTuple):
             axes.set_title(fitted(plot.title, 40), loc="left", size=10, weight="bold")
             plot.draw(axes)
             slanted = any(label.get_rotation() for label in axes.get_xticklabels())
+            below = ScaledTranslation(-0.4, -1.0 if slanted else -0.35, figure.dpi_scale_trans)
             axes.legend(
                 list(map(_handle, plot.legend)),
                 list(map(_legend_text, plot.legend)),
                 loc="upper left",
-                bbox_to_anchor=(-0.1, -0.6 if slanted else -0.22),
+                bbox_to_anchor=(0, 0),
+                bbox_transform=axes.transAxes + below,
                 fontsize=8,
                 frameon=False,
             )

@@ -101,7 +101,8 @@ def tally(statuses: list[str]) -> str:
 
 def ranking_table(ranking: list[Record]) -> Table:
     mean = "Mean test return" if ranking[0]["test_episodes"] else "Mean final return"
-    table = [["Settings", mean, "95% interval", "Seeds", "Reached", "Steps", "Seconds"]]
+    goal = ["Reached goal", "Median steps", "Median seconds"]
+    table = [["Settings", mean, "95% interval", "Seeds", *goal]]
     for record in ranking:
         seeds = str(record["seeds"]) if record["complete"] else f"{record['seeds']} only"
         row = [name_of(record), _number(record["mean"], 2), interval_text(*record["ci95"]), seeds]

@@ -33,11 +33,9 @@ def fingerprints(settings: Choices) -> dict[str, str]:
     """A hash of each of the user's files that the settings name."""
     found = {}
     for key, name in code_names(settings).items():
+        fingerprint, file = user_code.fingerprint(name), user_code.source_file(name)
         # Upgrading the package behind torch.optim:AdamW must not start a sweep over.
-        watched = key in ("env", "torso") or not user_code.is_installed(
-            str(user_code.source_file(name))
-        )
-        if watched and (fingerprint := user_code.fingerprint(name)):
+        if fingerprint and (key in ("env", "torso") or not user_code.is_installed(str(file))):
             found[key] = fingerprint
     return found
 

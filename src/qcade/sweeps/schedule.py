@@ -37,6 +37,11 @@ def _first_release_defaults(given: Choices, family: Family, device: str) -> Choi
     return {"env_args": {"screen": [52, 40]} if small else {}}
 
 
+def _identity(setup: Setup) -> str:
+    """Its settings are read again, which gives each value its type and fills in newer ones."""
+    return canonical([stored_form(setup.settings), setup.fingerprints])
+
+
 class Setups:
     """Finds each choice's setup in the ledger, or resolves its settings and adds it."""
 
@@ -62,8 +67,7 @@ class Setups:
         for setup in ledger.setups:
             self.by_given[canonical([setup.given, setup.fingerprints])].append(setup)
             if not setup.fault:
-                stored = stored_form(setup.settings)
-                self.by_settings[canonical([stored, setup.fingerprints])].append(setup)
+                self.by_settings[_identity(setup)].append(setup)
 
     def _untaken(self, setups: list[Setup]) -> Setup | None:
         return next((setup for setup in setups if setup.number not in self.taken), None)
@@ -91,7 +95,8 @@ class Setups:
             except RunError as error:
                 fresh.fault = str(error)
             # A new axis often holds a value that earlier trials had by default.
-            setup = self._untaken(self.by_settings[canonical([fresh.stored, prints])])
+            alike = self.by_settings.get(_identity(fresh), []) if self.by_settings else []
+            setup = self._untaken(alike)
             if setup is None:
                 setup = fresh
                 self.ledger.setups[number : number + 1] = [fresh]
@@ -138,9 +143,7 @@ class Setups:
 
     def _resolve(self, setup: Setup) -> None:
         # One core for a trial, whatever the machine, unless the file asks for more.
-        given = {"threads": 1, "workers": 0, "env_reading": self.reading} | read_settings(
-            setup.given
-        )
+        given = dict(threads=1, workers=0, env_reading=self.reading) | read_settings(setup.given)
         source, device = self.source(setup), self._device(given)
         pinned = self._defaults, self._environment_defaults
         settings, spec = new_settings(given, source, self._spec, device, 1, *pinned)

@@ -10,8 +10,11 @@ from benchmarks import record, running
 from benchmarks.tasks import FIRST_SEED, seeds
 from qcade.envs.describe import describe
 from qcade.replay.ring import Ring
+from qcade.report.atari import RANDOM_AND_HUMAN
 
-EARLY_STEPS = 250_000
+SIX_GAMES = ("Breakout", "SpaceInvaders", "Qbert", "MsPacman", "Seaquest", "Boxing")
+UNSEEN_GAMES = ("Assault", "Phoenix")  # no recipe is tuned on these
+GAMES_SCORED = 30
 PAIR = "SpaceInvaders+Phoenix"
 
 
@@ -48,22 +51,24 @@ def pong():
         record.save("atari", f"Pong/{seed}", figure | {"test": test})
 
 
-def _quarter_hour(game):
-    settings = dict(seed=FIRST_SEED, minutes=15, eval_episodes=0, snapshot_every=EARLY_STEPS)
-    with running.trained(game, **settings) as run:
-        early = qcade.load(run.path, weights=EARLY_STEPS) if run.steps > EARLY_STEPS else None
-        figure = running.figures(run)
-        figure["test"] = qcade.evaluate(run.agent, 30, running.TEST_SEED).mean
-        figure["early_test"] = early and qcade.evaluate(early, 30, running.TEST_SEED).mean
-    record.save("atari", game, figure)
+def normalised(game, score):
+    random, human = RANDOM_AND_HUMAN[game]
+    return max(0.01, (score - random) / (human - random))
 
 
-def breakout():
-    _quarter_hour("Breakout")
+def _full_run(game, **settings):
+    env = f"ALE/{game}-v5"
+    return running.measure(env, GAMES_SCORED, seed=FIRST_SEED, eval_episodes=0, **settings)
 
 
-def invaders():
-    _quarter_hour("SpaceInvaders")
+def games():
+    for game in (*SIX_GAMES, *UNSEEN_GAMES):
+        record.save("atari", f"games/{game}", _full_run(game))
+
+
+def long_runs():
+    for game in ("Breakout", "SpaceInvaders"):
+        record.save("atari", f"4M/{game}", _full_run(game, steps=4_000_000))
 
 
 def _per_game(policy, episodes, **where):

@@ -1,20 +1,15 @@
 """Writes the saved figures into the docs, between their markers."""
 
 import re
-from statistics import fmean, median
+from statistics import fmean, geometric_mean, median
 
 from benchmarks import record
+from benchmarks.atari import SIX_GAMES, normalised
 from benchmarks.tasks import CARTPOLE, FIRST_SEED, LANDER
+from benchmarks.untuned import TASKS
 
 PEERS = {"Stable-Baselines3": "stable_baselines", "Tianshou": "tianshou"}
 RUNNERS = {"qcade": "races", **PEERS}
-# Breakout and Space Invaders. Dopamine's have sticky actions.
-PUBLISHED = {
-    "Random": (1.7, 148),
-    "Dopamine DQN, 2.5M steps": (47, 705),
-    "Dopamine Rainbow, 2.5M": (42, 744),
-    "CleanRL DQN, 10M": (367, 1_442),
-}
 
 
 def figures(name):
@@ -38,7 +33,7 @@ def solved(runs):
 
 
 def machine():
-    yield "Processor", "Cores", "GPU", "Python", "PyTorch", "Gymnasium", "ale-py"
+    yield "CPU", "Cores", "GPU", "Python", "PyTorch", "Gymnasium", "ale-py"
     known = [record.load(path.stem)["machine"] for path in sorted(record.RESULTS.glob("*.json"))]
     for found in {tuple(about.values()): about for about in known}.values():
         versions = (found[name] for name in ("python", "torch", "gymnasium", "ale-py"))
@@ -139,12 +134,51 @@ def pong():
         yield seed, f"{run['steps']:,}", *times, f"{run['test']:.1f}"
 
 
-def quarter_hours():
-    yield "Game", "Steps", "Last 100 training games", "On 30 fresh ones", *PUBLISHED
-    for place, game in enumerate(("Breakout", "SpaceInvaders")):
-        run = figures("atari")[game]
-        scores = run["score"], run["test"], *(both[place] for both in PUBLISHED.values())
-        yield game, f"{run['steps']:,}", *(f"{score:,.0f}" for score in scores)
+def atari_games():
+    runs = {key.split("/")[1]: x for key, x in figures("atari").items() if key.startswith("games/")}
+    yield "Game", "Steps", "Minutes", "On 30 fresh games", "Human-normalised"
+    for game, run in runs.items():
+        score = f"{run['test']:,.0f}", f"{normalised(game, run['test']):.2f}"
+        yield game, f"{run['steps']:,}", f"{run['seconds'] / 60:.0f}", *score
+    if runs.keys() >= set(SIX_GAMES):
+        figure = geometric_mean(normalised(game, runs[game]["test"]) for game in SIX_GAMES)
+        yield "Geometric mean of the six", "", "", "", f"{figure:.2f}"
+
+
+def _runs_by_entrant(name):
+    found = {}
+    for key, figure in figures(name).items():
+        task, entrant, *_ = key.split("/")
+        found.setdefault(task, {}).setdefault(entrant, []).append(figure)
+    return found
+
+
+def untuned():
+    found = _runs_by_entrant("untuned")
+    yield "Task", "Minutes", "Steps", "qcade, each seed", "Others, each seed"
+    for name in filter(found.get, TASKS):
+        ours = found[name].pop("qcade")
+        others = "; ".join(
+            f"{who} {each(runs, 'test', '.4g')}" for who, runs in found[name].items()
+        )
+        steps = f"{middle(ours, 'steps'):,.0f}"
+        yield name, TASKS[name].minutes, steps, each(ours, "test", ".4g"), others or "not measured"
+
+
+def demos():
+    yield "Work", "The data's mean", "With the data", "Steps", "Seconds", "Without", "Steps"
+    for name, runs in _runs_by_entrant("demos").items():
+        used, plain = runs["with"], runs.get("without", [])
+        steps = each([run for run in plain if "steps" in run], "steps")
+        ours = each(used, "test", ".3g"), each(used, "steps"), each(used, "seconds")
+        yield name, each(runs["data"], "test", ".3g"), *ours, each(plain, "test", ".3g"), steps
+
+
+def fast_paths():
+    yield "Shortcut and work", "With it (ms)", "Without (ms)", "Updates per second"
+    for name, found in figures("fast_paths").items():
+        quick, plain = found["quick_ms"], found["plain_ms"]
+        yield name, f"{quick:.2f}", f"{plain:.2f}", f"{plain / quick - 1:+.0%}"
 
 
 def scaling():
@@ -230,7 +264,7 @@ def classics():
 
 
 def presets():
-    yield "Preset", "Solved", "Steps", "Processor seconds"
+    yield "Preset", "Solved", "Steps", "CPU seconds"
     for algo, run in figures("presets").items():
         yield f"`{algo}`", solved([run]), f"{run['steps']:,}", f"{run['processor_seconds']:.0f}"
 
@@ -269,7 +303,7 @@ def minatar():
 
 
 def memory():
-    yield "Task", "Solved", "Steps, each seed", "On fresh episodes", "Processor seconds"
+    yield "Task", "Solved", "Steps, each seed", "On fresh episodes", "CPU seconds"
     for task in _names("memory"):
         runs = group("memory", task)
         reached = "" if "no memory" in task else solved(runs)

@@ -15,7 +15,15 @@ def blocks(page, language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["getting-started", "your-environment", "sweeps", "stable-baselines", "extending"]
+    "page",
+    [
+        "getting-started",
+        "your-environment",
+        "sweeps",
+        "stable-baselines",
+        "extending",
+        "stored-data",
+    ],
 )
 def test_examples(cli, page):
     Path("examples").symlink_to(ROOT / "examples")

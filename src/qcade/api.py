@@ -75,6 +75,8 @@ def run_training(
     viewing: MonitorOptions | None = None,
 ) -> Run:
     """Trains or resumes. After a signal it returns, saved, and `signals` says which it was."""
+    if viewing and viewing.address and request.given.get("offline"):
+        raise UsageError("An offline run plays no game to show. Use qcade watch RUN beside it.")
     with contextlib.ExitStack() as stack:
         monitors = Monitors(viewing or MonitorOptions(), stack)
         prepared = stack.enter_context(prepare(request, signals, matches.training_match))

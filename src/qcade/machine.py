@@ -35,7 +35,8 @@ def memory_bytes() -> int:
     limits = [limit for (limit,) in _limits("memory.max", "memory/memory.limit_in_bytes")]
     if hasattr(psutil, "RLIMIT_AS"):  # ulimit -v, as clusters set it
         allowed, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
-        limits += [allowed - 2**31] * (allowed > 0)  # PyTorch maps about 2 GB
+        if allowed > 0:
+            limits.append(allowed - 2**31)  # PyTorch maps about 2 GB
     return int(min([psutil.virtual_memory().total, *limits]))
 
 

@@ -5,9 +5,9 @@ import argparse
 from qcade.cli import flags
 from qcade.cli.output import Result
 from qcade.cli.train import add_viewing_flags, train_and_report
-from qcade.config.settings import ADJUSTABLE, EXTENSIONS
+from qcade.config.settings import ADJUSTABLE, DATASETS, EXTENSIONS
 
-_SETTINGS = (*ADJUSTABLE, "wrappers", *EXTENSIONS)
+_SETTINGS = (*ADJUSTABLE, "wrappers", *DATASETS, *EXTENSIONS)
 
 
 def add_arguments(parser: flags.Parser) -> None:

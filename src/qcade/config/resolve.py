@@ -29,6 +29,7 @@ _AUTOS_OWN_WAYS = {
     "curiosity": "curiosity_rewards",
     "exploration_rule": "curiosity",
     "offline": "curiosity",
+    "demos": "curiosity",
     "gamma": "gamma_steps",
     "eval_every": "eval_share",
     "eval_episodes": "final_episodes",
@@ -68,6 +69,13 @@ def default_torso(spec: Spec) -> str:
     return "grid" if largest <= LARGEST_GRID else "nature"
 
 
+def _is_wide_table(spec: Spec) -> bool:
+    """A grid of single numbers, large enough that convolutions would cost ten times as much."""
+    if default_torso(spec) != "grid" or any(field.categories for field in spec.images):
+        return False
+    return all(field.picture[2] == 1 and field.size > 256 for field in spec.images)
+
+
 def suits_tuning(given: Choices) -> bool:
     """Whether a recipe made for one environment, as it comes, still applies."""
     altered = any(map(given.get, ("env_args", "hide", "flicker")))
@@ -83,7 +91,8 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
             return recipes.ATARI | recipes.ATARI_ON_GPU | own
         return recipes.ATARI | (own or recipes.ATARI_ON_CPU)
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
-    recipe = {"torso": default_torso(spec), **by_torso[default_torso(spec)]}
+    torso = "mlp" if _is_wide_table(spec) else default_torso(spec)
+    recipe = {"torso": torso, **by_torso[torso]}
     own = recipes.TUNED.get(given.get("env", ""), {}) if tuned else {}
     if not own.keys() <= given.keys():
         notes.info(f"auto uses its recipe for {given['env']}.")
@@ -160,6 +169,21 @@ def _exploration_follows(base: Settings, chosen: Settings, given: Choices, spec:
     return {"epsilon_start": start, "epsilon_end": end, "random_warm_up": random_warm_up}
 
 
+def _data_follows(chosen: Settings) -> Choices:
+    if chosen.offline:
+        return dict(conservative=0.1, learning_starts=0, prioritized=False, replay_size=1)
+    if not chosen.demos:
+        return {}
+    # The agent starts with its teacher's policy, so it has less need of random actions.
+    steps = max(chosen.steps or 0, recipes.SMALLEST_BUDGET)
+    return dict(
+        demo_updates=min(1_000, steps // 10),
+        margin_steps=max(chosen.epsilon_steps, steps // 10),
+        epsilon_start=max(min(chosen.epsilon_start, 0.1), chosen.epsilon_end),
+        random_warm_up=False,
+    )
+
+
 def _target_follows(chosen: Settings) -> Choices:
     """Only a target that follows closely is fit to act, to be evaluated and to be saved."""
     return {} if chosen.target_tau >= SLOWEST_ACTING_TARGET else {"act_with": "online"}
@@ -173,6 +197,7 @@ def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
         | _network_follows(base, chosen, given, spec)
         | _exploration_follows(base, chosen, given, spec)
         | _target_follows(chosen)
+        | _data_follows(chosen)
     )
 
 
@@ -212,7 +237,7 @@ def resolve(
     preset = dict(pinned or defaults(given, spec, suits_tuning(given)))
     if algo == "auto":
         steps = (preset | given)["steps"]
-        if time_step and given.keys() & {"steps", "episodes", "minutes"} == {"minutes"}:
+        if time_step and given.keys() & {"steps", "episodes", "minutes", "offline"} == {"minutes"}:
             steps = recipes.affordable_steps(preset, given["minutes"], time_step(), cores)
         preset = _auto_follows(preset, given, steps)
     preset |= _followers(preset, given, spec)

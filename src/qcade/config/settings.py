@@ -22,6 +22,7 @@ ADJUSTABLE = (
     "env_restarts", "env_timeout_seconds", "restore_steps", "checkpoint_every",
     "checkpoint_replay", "snapshot_every", "isolate_envs",
 )  # fmt: skip
+DATASETS = ("demos", "offline")
 # Each takes a built-in name, file.py:name, module:name or, in Python, the object itself.
 EXTENSIONS = ("torso", "loss", "next_value", "exploration_rule", "optimizer", "auxiliary")
 

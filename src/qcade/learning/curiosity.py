@@ -21,9 +21,9 @@ from qcade.state import State, derived_seed
 
 CELLS = 2**20
 COARSE_SIDE = 12  # a picture is pooled to about this many pixels a side
-FEW_ENTRIES = 4
+FINE_SPREADS = 20.0  # up to here a vector's cells are one spread wide, and then they grow
 LARGEST_BONUS = 10.0  # in standard deviations
-GAMMA = 0.95
+GAMMA = 0.97
 # What the novelty learner takes from the run. All else is its own, whatever the run's algorithm.
 _SHARED = (
     "device", "capture", "num_envs", "frame_stack", "towers", "torso", "center_frames",
@@ -35,7 +35,7 @@ def novelty_settings(run: Settings, spec: Spec, ring: Ring) -> Settings:
     own = Settings(
         seed=derived_seed(run.seed, "curiosity"), hidden=(128,) if spec.images else (128, 128),
         layer_norm=True, dueling=True, normalize=True, adaptive_scales=True, gamma=GAMMA,
-        loss="squared", td_lambda=0.8, cut_traces=True, batch_size=64 if spec.images else 128,
+        loss="squared", td_lambda=0.9, cut_traces=True, batch_size=64 if spec.images else 128,
         window=max(1, min(16, ring.capacity - run.frame_stack - ring.stride)), block_updates=8,
         target_tau=0.1, act_with="target", clip_grad_norm=10.0,
     )  # fmt: skip
@@ -59,12 +59,13 @@ class Novelty:
         field = encoder.field
         if field.kind == "discrete" or field.categories or field.dtype == "bool":
             return frames.reshape(len(frames), -1).long()
+        if field.kind == "vector" and encoder.standardizer:
+            spreads = encoder.standardizer.spreads(encoder.entries_last(frames))
+            return (FINE_SPREADS * (spreads / FINE_SPREADS).asinh()).round().long()
         x: Tensor = encoder.forward(frames.unsqueeze(1).expand(-1, self.stack, *field.shape))
-        if field.kind == "image" and max(x.shape[2:]) > 2 * COARSE_SIDE:
+        if max(x.shape[2:]) > 2 * COARSE_SIDE:
             x = functional.avg_pool2d(x, [math.ceil(side / COARSE_SIDE) for side in x.shape[2:]])
-        # With many entries, fine cells would never be visited twice.
-        per_unit = 2 if field.size <= FEW_ENTRIES or field.kind == "image" else 1
-        return (x * per_unit).round().flatten(1).long()
+        return (2 * x).round().flatten(1).long()
 
     def _coordinates(self, rows: Tensors) -> Tensor:
         return torch.cat([self._part(x, rows[x.key].flatten(0, 1)) for x in self.encoders], 1)
@@ -81,6 +82,12 @@ class Novelty:
             cells = self._cells(on_device(rows, self.device))
             self.counts.index_add_(0, cells, torch.ones_like(cells, dtype=torch.float32))
         self.counted = ring.count
+
+    @torch.no_grad()
+    def visits(self, row: Tensors) -> Tensor:
+        """How often each of a batch of observations has been seen."""
+        rows = {x.key: row[x.key].unsqueeze(0) for x in self.encoders}
+        return self.counts[self._cells(on_device(rows, self.device))]
 
     def bonus(self, stacks: Tensors) -> Tensor:
         """For arriving at each row of [T, B, stack, ...].

@@ -33,8 +33,11 @@ class Standardizer(nn.Module):
         self.register_buffer("residual", torch.zeros(entries))
         self.register_buffer("scale", torch.ones(entries))
 
+    def spreads(self, x: Tensor) -> Tensor:
+        return (((x - self.mean) - self.residual) * self.scale).float()
+
     def forward(self, x: Tensor) -> Tensor:
-        z = (((x - self.mean) - self.residual) * self.scale).float()
+        z = self.spreads(x)
         near = z.clamp(-LINEAR_SPREADS, LINEAR_SPREADS)
         beyond = z - near
         return torch.addcmul(near, beyond.sign(), beyond.abs().clamp(max=1e30).log1p())

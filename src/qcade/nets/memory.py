@@ -31,10 +31,10 @@ class Memory(nn.Module):
 
     def forward(self, x: Tensor, ages: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """[T, B, features] to [T, B, size], and the state after the last row."""
-        going_on = (ages > 0).unsqueeze(-1).float()
+        continues = (ages > 0).unsqueeze(-1).float()
         step = self._lstm if self.lstm else self._gru
         carried, outputs = state.split(self.size, 1), []
-        for drive, kept in zip(self.input(x).unbind(), going_on.unbind(), strict=True):
+        for drive, kept in zip(self.input(x).unbind(), continues.unbind(), strict=True):
             carried = step(drive, *(part * kept for part in carried))
             outputs.append(carried[0])
         return torch.stack(outputs), torch.cat(carried, 1)

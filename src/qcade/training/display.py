@@ -21,8 +21,8 @@ class ProgressDisplay:
         self.latest: Row = {}
         settings, start = trainer.settings, trainer.resumed_from
         verb = f"Resuming from step {start:,}:" if start else "Training"
-        place = trainer.folder.path
-        tell(f"{verb} {settings.algo} on {settings.env} ({settings.device}), in {place}")
+        place, subject = trainer.folder.path, settings.offline or settings.env
+        tell(f"{verb} {settings.algo} on {subject} ({settings.device}), in {place}")
         self.area, self.closed = LiveArea(), threading.Event()
         if not self.area.active:
             threading.Thread(target=self._print_lines, daemon=True).start()

@@ -35,15 +35,15 @@ class Environments:
         self.findings = checks.Findings()
         if request.ray:
             stack.enter_context(cluster.connect(request.ray))
-        stack.callback(self._close_first)
+        stack.callback(self.close_first)
 
-    def _close_first(self) -> None:
+    def close_first(self) -> None:
         first, self.first = self.first, None
         if first is not None and not self.source.is_instance:
             first.close()
 
     def describe(self, source: Source) -> Spec:
-        self._close_first()
+        self.close_first()
         self.first, spec = first_copy(source)
         self.game = self.first and self.first.unwrapped
         if table := getattr(self.game, "joystick_table", None):
@@ -107,7 +107,8 @@ class Environments:
             notes.warning(
                 f"{what} one environment, so the run has no other. Build a new one in it."
             )
-        return given if self.request.eval_source else given | {"eval_episodes": 0}
+        free = self.request.eval_source or given.get("offline")
+        return given if free else given | {"eval_episodes": 0}
 
     def plan(self, settings: Settings, spec: Spec) -> Plan:
         source = self.source.configured(settings)
@@ -132,7 +133,9 @@ class Environments:
         other = self.request.eval_source
         if not settings.eval_episodes:
             return None
-        if other is None and self.source.is_instance:
+        if settings.offline:  # nothing trains on it, so even an instance is free
+            self.game = None
+        elif other is None and self.source.is_instance:
             raise UsageError(
                 "This run evaluates, and an instance is busy training. Give eval_env=."
             )
@@ -141,6 +144,8 @@ class Environments:
         else:
             source = replace(other, ray=None if other.is_instance else self.source.ray)
             source = source.in_place_of(settings, spec, evaluation=True)
+            if settings.env_reading > 1:
+                source = source.with_args(settings.eval_env_args)
         scarce = not source.follows_its_seed and not (settings.workers and not source.isolated)
         if other or settings.eval_env_args or (scarce and settings.env_reading > 1):
             self._try_evaluation_copy(source, settings, spec)

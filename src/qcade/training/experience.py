@@ -17,18 +17,26 @@ from qcade.replay.ring import Ring
 from qcade.state import Array, State, derived_seed
 from qcade.training.explorer import Explorer
 from qcade.training.progress import Progress
+from qcade.training.stored_data import StoredData
 
 
 def _spare_threads(settings: Settings, runner: Runner) -> ThreadPoolExecutor | None:
     """Valuing a block outlasts the workers' step, so it borrows the cores that they leave idle."""
-    threads = min(1 + len(runner.pool.remote), usable_cores())
+    threads = (
+        usable_cores() if settings.offline else min(1 + len(runner.pool.remote), usable_cores())
+    )
     safe = settings.threads == 1 and settings.torso in BUILT_IN
     return ThreadPoolExecutor(threads) if threads > 1 and safe else None
 
 
 class Experience:
     def __init__(
-        self, network: QNetwork, runner: Runner, replay_device: str, loaded: set[str]
+        self,
+        network: QNetwork,
+        runner: Runner,
+        replay_device: str,
+        loaded: set[str],
+        data: StoredData | None = None,
     ) -> None:
         """`loaded` names the parts of the network that came from other runs."""
         settings: Settings = network.settings
@@ -40,7 +48,11 @@ class Experience:
             replay_device,
             (settings.members, network.state_size),
             settings.state_stride,
+            data.row_count if data else 0,
         )
+        self.data = data
+        for episode in data.training_episodes() if data else ():
+            self.ring.store(episode)
         self.learner = Learner(network, self.ring, settings, _spare_threads(settings, runner))
         seed = derived_seed(settings.seed, "exploration")
         self.actor = Actor(self.learner.acting, runner.rows, seed, settings.capture, training=True)
@@ -56,24 +68,48 @@ class Experience:
     def act(self) -> Array:
         self.learner.acting.resample_noise(self.learner.generator)
         actor, step = self.actor, self.progress.steps
-        q = self.explorer.with_bonus(actor.q_values(), step)
+        if self.settings.offline:
+            return np.zeros(self.settings.num_envs, np.int64)
+        epsilon = epsilon_at(step, self.settings) ** self.powers
+        q, epsilon = self.explorer.steer(actor.q_values(), epsilon, step)
         if actor.rule and step >= self.settings.learning_starts:
             return actor.rule(q, actor.mask, step)
-        return actor.choose(q, epsilon_at(step, self.settings) ** self.powers)
+        return actor.choose(q, epsilon)
 
     def updates_due(self) -> int:
         """How many updates this tick takes. The first time, it also calibrates the network."""
         progress, settings = self.progress, self.settings
+        if settings.offline:
+            self._calibrate_once()
+            return (
+                int((progress.steps + settings.num_envs) / settings.steps_per_update)
+                - self.learner.updates
+            )
         if progress.steps < max(1, progress.learning_from) or not self.learner.sampler.bounds()[1]:
             return 0
-        if not progress.calibrated:
-            self.learner.calibrate(set(progress.loaded), progress.steps)
-            progress.calibrated = True
+        self._calibrate_once()
         if settings.on_policy:
             return settings.block_updates if self._rollout_done() else 0
         due = int(progress.owed_updates)
         progress.owed_updates -= due
         return due
+
+    def _calibrate_once(self) -> None:
+        if not self.progress.calibrated:
+            self.learner.calibrate(set(self.progress.loaded), self.progress.steps)
+            self.progress.calibrated = True
+
+    @property
+    def pretraining(self) -> bool:
+        return bool(self.settings.demos) and self.learner.updates < self.settings.demo_updates
+
+    def pretrain(self) -> None:
+        """One update on the demonstrations alone."""
+        self._calibrate_once()
+        self.learner.update(0)
+        period = round(self.settings.target_every / self.settings.steps_per_update)
+        if self.settings.target_every and self.learner.updates % max(1, period) == 0:
+            self.learner.copy_to_target()
 
     def _rollout_done(self) -> bool:
         return (self.ring.count - self.settings.window_rows) % self.settings.window == 0
@@ -111,7 +147,7 @@ class Experience:
         if "explorer" in state:
             self.explorer.load_state_dict(state["explorer"])
         self.runner.load_state_dict(state["runner"])
-        if not self.ring.count and self.progress.steps:
+        if not self.ring.count and self.progress.steps and not self.settings.offline:
             self.learner.forget_replay()
             self.progress.learning_from = self.progress.steps + self.settings.learning_starts
             self.append()

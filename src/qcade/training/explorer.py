@@ -10,8 +10,9 @@ from qcade.replay.ring import Ring
 from qcade.state import Array, State
 
 # No one weight suits every game, so neighbouring environments try several.
-WEIGHTS = (1.0, 4.0, 0.25, 16.0)
+WEIGHTS = (4.0, 16.0, 1.0, 64.0)
 LARGEST_SHARE = 0.75  # the other environments always play for the game's own reward
+LEAST_EPSILON = 0.02
 DENSE_RATE = 0.01  # of rewards a step
 
 
@@ -66,14 +67,16 @@ class Explorer:
         if self.learner and self.learner.sampler.bounds()[1]:
             self.learner.update(step)
 
-    def with_bonus(self, q: Array, step: int) -> Array:
-        """The values by which training acts, from the agent's own."""
+    def steer(self, q: Array, epsilon: float | Array, step: int) -> tuple[Array, float | Array]:
+        """The values and the rates of random actions by which training acts."""
         if self.learner is None:
-            return q
-        weights = self.weights / float(self.network.reward_scale)
-        weights[self.curious_count(step) :] = 0
-        acting: Array = q + weights[:, None] * self.actor.q_values()
-        return acting
+            return q, epsilon
+        curious = np.arange(len(q)) < self.curious_count(step)
+        weights = np.where(curious, self.weights / float(self.network.reward_scale), 0)
+        # No learned value says where an untried action leads, so new places are tried at random.
+        visits = self.learner.novelty.visits(self.actor.row).cpu().numpy()
+        own_epsilon = (q.shape[1] / (1 + visits)).clip(LEAST_EPSILON, 1)
+        return q + weights[:, None] * self.actor.q_values(), np.where(curious, own_epsilon, epsilon)
 
     def state_dict(self) -> State:
         names = ("active", "gains", "endings", "every_step_costs")

@@ -37,6 +37,10 @@ class Trainer:
         experience, progress, settings = self.experience, self.progress, self.settings
         envs, learner = experience.runner, experience.learner
         yield from self._periodic_work()  # whatever a stop cut short is still due
+        while experience.pretraining and not self._stop_reason():
+            with progress.timing(counted=True):
+                experience.pretrain()
+            yield from self._periodic_work()
         while not (stopped_by := self._stop_reason()):
             with progress.timing(counted=not envs.starting):
                 envs.send(experience.act())

@@ -174,6 +174,9 @@ class Recorder:
         progress, learner = self.progress, self.experience.learner
         self._check_finite()
         evaluation = self._evaluate(final) if evaluate else {}
+        held_out = self.experience.data and self.experience.data.held_out
+        if held_out and (final or progress.due("eval", self.settings.eval_every)):
+            evaluation, progress.fired["eval"] = held_out.measures(learner.acting), progress.steps
         if evaluate or self.clock - self.weights_saved_at > WEIGHTS_SECONDS:
             self._save_weights()
         self.count_time()

@@ -43,8 +43,9 @@ def with_absolute_paths(given: dict[str, Any], folder: Path = Path()) -> dict[st
             with_wrapper_name(entry, user_code.absolute(wrapper_name(entry), folder))
             for entry in given["wrappers"]
         )
-    if given.get("init_from"):
-        found["init_from"] = _located(given["init_from"], folder)
+    for key in ("init_from", "demos", "offline"):
+        if given.get(key):
+            found[key] = _located(given[key], folder)
     if not re.fullmatch("random|plan:.*", given.get("opponent", "random"), re.IGNORECASE):
         found["opponent"] = _located(given["opponent"], folder)
     if "init_towers" in given:
@@ -87,7 +88,7 @@ def gather(
         source = Source.chosen(env).read_as(reading)
         if source.name.text != file.get("env") and "env_origin" not in flags:
             given.pop("env_origin", None)  # it tells of the file's environment
-    elif "env" in file:
+    elif "env" in file and not (given.get("offline") and given.get("eval_episodes") == 0):
         origin = given.get("env_origin", {})
         named = Settings(env=file["env"], env_origin=origin, env_reading=reading)
         source = Source.stored(named, trust)

@@ -9,7 +9,14 @@ from qcade.config.checks import check
 from qcade.config.keywords import comparable, object_names, with_wrapper_name, wrapper_name
 from qcade.config.presets import Choices
 from qcade.config.resolve import defaults, environment_defaults, resolve, suits_tuning
-from qcade.config.settings import ADJUSTABLE, ENV_READING, EXTENSIONS, STOP_RULES, Settings
+from qcade.config.settings import (
+    ADJUSTABLE,
+    DATASETS,
+    ENV_READING,
+    EXTENSIONS,
+    STOP_RULES,
+    Settings,
+)
 from qcade.config.values import merged
 from qcade.envs.source import Source
 from qcade.errors import UsageError, notes
@@ -76,16 +83,29 @@ def new_settings(
             f"This vector environment has {spec.vector_size} copies, and num_envs is "
             f"{given['num_envs']}. Leave num_envs out, or let its factory take that keyword."
         )
+    return settings_for_spec(given, spec, cores, preset_for, time_step), spec
+
+
+def settings_for_spec(
+    given: Choices,
+    spec: Spec,
+    cores: int,
+    preset_for: Callable[[Choices, Spec], Choices] = _preset_for_this_machine,
+    time_step: Callable[[], float] | None = None,
+) -> Settings:
     preset = preset_for(given, spec)
+    given = transfer.shaping_settings(given) | given
     settings = resolve(given | {"device": preset["device"]}, spec, cores, preset, time_step)
     settings = fit_in_memory(settings, Needs(spec, settings), asked_for="replay_size" in given)
     if "epsilon_start" not in given and transfer.keeps_head(settings, spec):
         # A loaded policy already knows the game, so it refills the replay itself.
         settings = replace(settings, epsilon_start=settings.epsilon_end)
-    return settings, spec
+    return settings
 
 
 def _same(name: str, stored: Any, given: Any) -> bool:
+    if name in DATASETS:  # it may have moved, and its content is compared by itself
+        return bool(stored) == bool(given)
     if name == "wrappers":  # their files may have moved
         stored, given = (
             [with_wrapper_name(x, comparable(wrapper_name(x)).rpartition(":")[2]) for x in entries]
@@ -120,7 +140,7 @@ def resumed_settings(
                     f"The run has {name} = {getattr(trained, name)}, and {where} has {value}. Set "
                     "it back to resume, or start a new run from these weights with --init-from."
                 )
-    movable = ("env", "wrappers", *EXTENSIONS)
+    movable = ("env", "wrappers", *DATASETS, *EXTENSIONS)
     changes = {name: given[name] for name in (*ADJUSTABLE, *movable) if name in given}
     for name in given.keys() & {"env_args", "eval_env_args"}:
         if any(object_names(given[name])):  # those were given again, and have new names

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from torch import nn
 
+from qcade.config.presets import Choices
 from qcade.config.settings import Settings
 from qcade.errors import UsageError, notes, suggestion
 from qcade.games.paired import per_game
@@ -49,6 +50,19 @@ def _same_head(settings: Settings, spec: Spec, model: Model) -> bool:
     renamed = bool(ours.names and theirs.names) and ours.names != theirs.names
     same_meaning = all(getattr(settings, key) == getattr(model.settings, key) for key in _MEANING)
     return ours.sizes == theirs.sizes and not renamed and same_meaning
+
+
+def shaping_settings(given: Choices) -> Choices:
+    """What a run takes from the weights that it starts from, where its recipe would otherwise
+    change their shape with the budget or the release."""
+    runs = [run for run in (given.get("init_from"), *given.get("init_towers", {}).values()) if run]
+    if not runs:
+        return {}
+    theirs = Model.read(find_weights(Path(runs[0]))).settings
+    names = ["adaptive_scales", "conv_norm"]
+    if given.get("algo", "auto") == "auto" and given.get("memory", "none") == theirs.memory:
+        names += ["hidden", "feedback"] if ":" in theirs.torso else ["hidden", "feedback", "torso"]
+    return {name: getattr(theirs, name) for name in names}
 
 
 def keeps_head(settings: Settings, spec: Spec) -> bool:

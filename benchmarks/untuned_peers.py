@@ -1,0 +1,73 @@
+"""Stable-Baselines3's agents on a time budget, with RL Zoo's settings where it has any."""
+
+import time
+
+import numpy as np
+import torch
+from gymnasium.wrappers import FlattenObservation, TimeLimit
+from minigrid.wrappers import FlatObsWrapper
+from sb3_contrib import RecurrentPPO
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
+
+import qcade
+from benchmarks import running
+from qcade.scores import confidence_interval
+
+ALGORITHMS = {"PPO": PPO, "DQN": DQN, "RecurrentPPO": RecurrentPPO}
+STEP_CAP = 10_000  # as in qcade's evaluation
+ZOO = {
+    ("PPO", "MountainCar"): dict(
+        n_envs=16, normalize=True, n_steps=16, gae_lambda=0.98, n_epochs=4
+    ),
+    ("PPO", "MiniGrid"): dict(n_envs=8, normalize=True, n_steps=128, learning_rate=2.5e-4),
+    ("DQN", "MountainCar"): dict(
+        learning_rate=4e-3, batch_size=128, buffer_size=10_000, learning_starts=1_000, gamma=0.98,
+        target_update_interval=600, train_freq=16, gradient_steps=8, exploration_fraction=0.2,
+        exploration_final_eps=0.07, policy_kwargs={"net_arch": [256, 256]},
+    ),
+}  # fmt: skip
+
+
+class _Clock(BaseCallback):
+    """Stops at the deadline, and makes DQN's exploration follow the time in place of the steps."""
+
+    def __init__(self, seconds):
+        super().__init__()
+        self.seconds, self.started = seconds, time.perf_counter()
+
+    def _on_step(self):
+        spent = (time.perf_counter() - self.started) / self.seconds
+        self.model._total_timesteps = self.num_timesteps / max(spent, 1e-9)
+        return spent < 1
+
+
+def _make(task):
+    env = qcade.make(task.env)
+    if "MiniGrid" in str(task.env):
+        env = FlatObsWrapper(env)
+    elif len(env.observation_space.shape or ()) > 1:
+        env = FlattenObservation(env)
+    return TimeLimit(env, STEP_CAP)
+
+
+def run(peer, task, seed, episodes):
+    torch.set_num_threads(1)
+    found = [x for (name, env), x in ZOO.items() if name == peer and env in str(task.env)]
+    settings = dict(*found)
+    envs = make_vec_env(lambda: _make(task), settings.pop("n_envs", 1), seed)
+    tests = make_vec_env(lambda: _make(task), 10, running.TEST_SEED)
+    if normalize := settings.pop("normalize", False):
+        envs, tests = VecNormalize(envs), VecNormalize(tests, training=False, norm_reward=False)
+    policy = "MlpLstmPolicy" if peer == "RecurrentPPO" else "MlpPolicy"
+    model = ALGORITHMS[peer](policy, envs, seed=seed, **settings)
+    model.learn(10**9, callback=_Clock(60 * task.minutes))
+    if normalize:
+        sync_envs_normalization(envs, tests)
+    returns, _ = evaluate_policy(model, tests, episodes, return_episode_rewards=True)
+    returns = [float(x) for x in returns]
+    score = {"test": float(np.mean(returns)), "ci95": confidence_interval(returns)}
+    return score | {"steps": model.num_timesteps}

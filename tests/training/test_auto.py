@@ -1,0 +1,137 @@
+"""What `auto` does for a task that nobody tuned it for: budgets, curiosity and warnings."""
+
+import time
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import qcade
+from qcade.config.resolve import resolve
+from qcade.config.settings import Settings
+from qcade.learning.curiosity import NoveltyLearner
+from qcade.training.diagnosis import diagnose
+from qcade.training.progress import Progress
+from tests import toys
+from tests.builders import QUICK, results, ring_of, settings_for, spec_of
+
+VECTOR = spec_of()
+
+
+class Lock(gymnasium.Env):
+    """Pays once, for ten right moves in a row out of three. A wrong one ends the episode."""
+
+    CODE = (2, 0, 0, 1, 2, 1, 0, 2, 2, 1)
+    observation_space = gymnasium.spaces.Discrete(len(CODE) + 1)
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        right = action == self.CODE[self.place]
+        self.place = self.place + 1 if right else 0
+        won = self.place == len(self.CODE)
+        return self.place, float(won), won or not right, False, {}
+
+
+def test_a_small_budget_learns_early_and_often_and_a_large_one_grows():
+    small, usual, large = (settings_for(VECTOR, steps=x) for x in (5_000, 200_000, 5_000_000))
+    assert small.learning_starts <= 250
+    assert small.steps / small.steps_per_update >= 4_000
+    assert large.hidden > usual.hidden and large.replay_size > usual.replay_size
+    assert large.lr < usual.lr
+
+
+def test_the_clock_is_read_only_when_minutes_is_the_sole_budget():
+    def fitted(seconds, **given):
+        return resolve({"device": "cpu", **given}, VECTOR, 2, time_step=lambda: 1 * seconds)
+
+    slow, quick = fitted(0.07, minutes=5.0), fitted(1e-5, minutes=5.0)
+    assert slow.steps is None
+    assert slow.learning_starts < 400 and slow.lr_steps < 10_000 < 100_000 < quick.lr_steps
+    assert fitted(None, minutes=5.0, steps=9_000) == settings_for(VECTOR, minutes=5.0, steps=9_000)
+
+
+def test_the_bonus_counts_arrivals_and_is_centred():
+    spec = spec_of((1,), dtype="bool")
+    ring = ring_of(spec, [{"obs.obs": index == 2} for index in range(5)])
+    novelty = NoveltyLearner(Settings(device="cpu"), spec, ring).novelty
+    novelty.count_new_rows()
+    novelty.count_new_rows()
+    assert novelty.visits({"obs.obs": torch.tensor([[False], [True]])}).tolist() == [4, 1]
+    bonus = novelty.bonus({"obs.obs": torch.tensor([False, False, False, True]).view(4, 1, 1, 1)})
+    assert (bonus / bonus.max()).flatten().tolist() == pytest.approx([-1 / 3] * 3 + [1], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_curiosity_opens_a_lock_and_stays_out_of_the_values():
+    settings = dict(steps=8_000, hidden=[32], batch_size=64, steps_per_update=8, gamma=0.9, lr=3e-3)
+    run = qcade.train(Lock, **settings)
+    assert run.score == 1
+    assert run.agent.q_values(0) == pytest.approx([0, 0, 0.9**9], abs=0.06)
+    assert qcade.train(Lock, curiosity=0, **settings).score == 0
+
+
+def test_curiosity_leaves_a_dense_task_untouched():
+    qcade.train(toys.Match, out="default", **QUICK)
+    qcade.train(toys.Match, out="off", curiosity=0, **QUICK)
+    qcade.train(toys.Match, out="asked", curiosity=1, **QUICK)
+    assert results("default") == results("off") != results("asked")
+
+
+@pytest.mark.parametrize("more", [{}, {"memory": "gru", "window": 4, "frame_stack": 2}], ids=str)
+def test_curiosity_resumes_exactly(more):
+    settings = QUICK | more | {"steps_per_update": 12}
+    qcade.train(Lock, out="straight", **settings)
+    qcade.train(Lock, out="parts", on_metrics=lambda row: row["step"] < 200, **settings)
+    qcade.resume("parts")
+    assert results("parts") == results("straight")
+
+
+def test_evaluation_keeps_to_its_share_and_the_last_one_is_longer():
+    settings = dict(steps=3_000, learning_starts=3_000, eval_every=30, eval_share=0.2)
+    rows = [row for row in qcade.train(toys.Match, **settings).metrics if "eval_mean" in row]
+    assert 600 < 3 * sum(row["eval_episodes"] for row in rows[:-1]) <= 750 + 30
+    assert rows[-1]["eval_episodes"] == 100
+
+
+@pytest.mark.parametrize(
+    ("row", "known", "message"),
+    [
+        ({"updates": 0}, {}, "No update"),
+        ({}, {"largest_reward": 0.0}, "No reward"),
+        ({"q_mean": -400}, {}, "diverging"),
+        ({"eval_mean": 2.5}, {}, "no better than the 2.00 of random"),
+        ({"eval_mean": 9}, {"best": 20}, "far below the best"),
+        ({"eval_mean": 18, "q_mean": 99}, {"best": 20}, None),
+    ],
+)
+def test_each_way_of_not_learning_is_named(row, known, message):
+    progress = Progress(**{"largest_reward": 1.0, "random_returns": [0, 4] * 5, **known})
+    found = diagnose({"updates": 500, **row}, progress, Settings(), final=True)
+    assert message in found if message else found is None
+
+
+def test_a_run_that_is_not_learning_says_so_once(caplog):
+    qcade.train(Lock, curiosity=0, **QUICK)
+    assert caplog.text.count("No reward has been seen") == 1
+    assert "--curiosity" in caplog.text
+
+
+def test_a_slow_step_does_not_silence_the_progress_line(monkeypatch, capsys):
+    monkeypatch.setattr("qcade.training.display.PLAIN_LINE_SECONDS", 0.01)
+    game, printed = toys.Match(), []
+
+    def step(action):
+        deadline = time.monotonic() + 30
+        while len("".join(printed).split("step 0/")) < 3 and time.monotonic() < deadline:
+            printed.append(capsys.readouterr().err)
+            time.sleep(0.01)
+        return np.zeros(2, np.float32), 0.0, False, False, {}
+
+    game.step = step
+    qcade.train(game, steps=1, progress=True)
+    assert "".join(printed).count("step 0/") >= 2

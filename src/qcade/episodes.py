@@ -15,11 +15,7 @@ from qcade.envs.describe import build_and_describe, first_copy
 from qcade.envs.plan import Plan
 from qcade.envs.runner import Episode, Runner
 from qcade.envs.source import Source
-from qcade.envs.terms import DEFAULT_EPISODES
-from qcade.envs.terms import Terms
-from qcade.envs.terms import check_fits
-from qcade.envs.terms import episode_count
-from qcade.envs.terms import step_cap
+from qcade.envs.terms import Terms, check_fits, step_cap
 from qcade.errors import RunError, UsageError, notes, suggestion
 from qcade.nets.network import QNetwork
 from qcade.scores import Evaluation, summarize
@@ -95,6 +91,8 @@ class Evaluator:
             on_error.pop_all()
         self.spec, self.episodes = spec, episodes
         self.capture = settings.capture
+        # Called after each step. It sees every row, so no cycle is skipped.
+        self.observer: Callable[[], object] | None = None
         reported = ("distance", "flag", "stuck") if spec.family == "mario" else ()
         log_info = tuple(dict.fromkeys((*settings.log_info, *reported)))
         plan = Plan(
@@ -157,7 +155,8 @@ class Evaluator:
         self, player: Player, seed: int, episodes: int, stopped: Callable[[], object]
     ) -> list[Episode]:
         runner, finished = self.runner, list[Episode]()
-        runner.start(seed, episodes, player.history if isinstance(player, _GreedyPlayer) else 0)
+        history = player.history if isinstance(player, _GreedyPlayer) and not self.observer else 0
+        runner.start(seed, episodes, history)
         actions, steps = np.zeros(runner.count, np.int64), 0
         while True:
             runner.send(actions)
@@ -167,6 +166,8 @@ class Evaluator:
                 raise RunError(
                     f"Environment {slot} failed at evaluation step {steps + 1:,}: {failure}"
                 )
+            if self.observer:
+                self.observer()
             finished += tick.episodes
             if len(finished) == episodes:
                 return sorted(finished, key=lambda episode: episode.number)

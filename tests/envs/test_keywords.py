@@ -63,7 +63,7 @@ def test_each_environment_gets_only_its_own_keywords():
     assert run.score == 0
     assert qcade.evaluate(run.path, 2, env=trained).mean == 5
     assert qcade.evaluate(run.agent, 2, env=lambda: games.Keywords()).mean == 0
-    given = {"eval_env": games.Keywords, "eval_env_args": {"goal": (2, 2)}}
+    given = {"eval_env": other, "eval_env_args": {"goal": (2, 2)}}
     assert qcade.train(games.Five, **given, **TINY).score == 5
 
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from qcade.envs.cycles import Cycle, shows_its_state
-from qcade.envs.plan import IDLE, Report, ReusedEnvironment, failure
-from qcade.envs.plan import Plan
+from qcade.envs.plan import IDLE, Plan, Report, ReusedEnvironment, failure
 from qcade.envs.seeding import Randomness, callers_globals
 from qcade.envs.snapshot import restore_snapshot, take_snapshot
 from qcade.envs.source import Env

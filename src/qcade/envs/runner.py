@@ -68,7 +68,8 @@ class Runner:
         self.unseen_keys = list(plan.log_info) if training else []
         self.info_keys: list[str] = []
         self.queue: RowQueue | None = None
-        self.final_rows: Array | None = None  # of episodes that `rows` has already moved on from
+        # The newest step's own rows. They differ from `rows` where a vector has already reset.
+        self.stepped_rows = self.rows
         self.start(0)
 
     def start(self, seed: int, episodes: int | None = None, history: int = 0) -> None:
@@ -140,8 +141,9 @@ class Runner:
             )
             for slot in ended.nonzero()[0].tolist()
         ]
+        self.stepped_rows = rows
         if report.restarted is not None and self.training:
-            self.final_rows, rows[ended] = rows.copy(), report.restarted[ended]
+            self.stepped_rows, rows[ended] = rows.copy(), report.restarted[ended]
             self.numbers[ended] += self.count
             self.returns[ended] = 0
         warning = self._note(report, episodes) if episodes or report.warnings else None
@@ -154,7 +156,7 @@ class Runner:
 
         That is one batch, unless a vector environment resets in the step that ends an episode.
         """
-        final, self.final_rows = self.final_rows, None
+        final = None if self.stepped_rows is self.rows else self.stepped_rows
         if final is None and self.queue is None:
             yield self.rows, memory
             return

@@ -20,7 +20,7 @@ VECTOR = spec_of()
 
 
 class Lock(gymnasium.Env):
-    """Pays once, for ten right moves in a row out of three. A wrong one ends the episode."""
+    """Pays 1 for ten right moves in a row, which cost 0.01 each. A wrong one ends it for free."""
 
     CODE = (2, 0, 0, 1, 2, 1, 0, 2, 2, 1)
     observation_space = gymnasium.spaces.Discrete(len(CODE) + 1)
@@ -34,7 +34,7 @@ class Lock(gymnasium.Env):
         right = action == self.CODE[self.place]
         self.place = self.place + 1 if right else 0
         won = self.place == len(self.CODE)
-        return self.place, float(won), won or not right, False, {}
+        return self.place, won - (0.01 if right else 0.0), won or not right, False, {}
 
 
 def test_a_small_budget_learns_early_and_often_and_a_large_one_grows():
@@ -70,9 +70,9 @@ def test_the_bonus_counts_arrivals_and_is_centred():
 def test_curiosity_opens_a_lock_and_stays_out_of_the_values():
     settings = dict(steps=8_000, hidden=[32], batch_size=64, steps_per_update=8, gamma=0.9, lr=3e-3)
     run = qcade.train(Lock, **settings)
-    assert run.score == 1
-    assert run.agent.q_values(0) == pytest.approx([0, 0, 0.9**9], abs=0.06)
-    assert qcade.train(Lock, curiosity=0, **settings).score == 0
+    assert run.score == pytest.approx(0.9)
+    assert run.agent.q_values(0) == pytest.approx([0, 0, 0.9**9 - 0.1 * (1 - 0.9**10)], abs=0.06)
+    assert qcade.train(Lock, curiosity=0, **settings).score <= 0
 
 
 def test_curiosity_leaves_a_dense_task_untouched():
@@ -116,7 +116,7 @@ def test_each_way_of_not_learning_is_named(row, known, message):
 
 
 def test_a_run_that_is_not_learning_says_so_once(caplog):
-    qcade.train(Lock, curiosity=0, **QUICK)
+    qcade.train("FrozenLake-v1", env_args={"map_name": "8x8"}, curiosity=0, **QUICK)
     assert caplog.text.count("No reward has been seen") == 1
     assert "--curiosity" in caplog.text
 

@@ -12,11 +12,11 @@ FEWEST_UPDATES = 100  # before a score is held against a run
 FEWEST_EPISODES = 5
 
 
-def _no_update(progress: Progress, settings: Settings) -> str:
+def _no_update(progress: Progress) -> str:
     return (
-        f"No update has been made in {progress.steps:,} steps, because learning starts after "
-        f"{max(progress.learning_from, settings.least_replay):,}. Lower --learning-starts, or "
-        "give --minutes alone, which fits the recipe to this environment's speed."
+        f"No update has been made in {progress.steps:,} steps, because the warm-up and the first "
+        "whole windows take longer. Give it more --steps, lower --learning-starts or --num-envs, "
+        "or give --minutes alone, which fits the recipe to this environment's speed."
     )
 
 
@@ -71,7 +71,7 @@ def diagnose(row: Row, progress: Progress, settings: Settings, final: bool) -> s
     left = progress.seconds_left(settings)
     half_spent = final or (left is not None and left <= progress.seconds)
     if not row["updates"] and (final or (progress.seconds > PATIENCE_SECONDS and half_spent)):
-        return _no_update(progress, settings)
+        return _no_update(progress)
     if not progress.largest_reward and half_spent and not (settings.demos or settings.offline):
         return _no_reward(progress, settings)
     return _diverging(row, progress, settings) or (

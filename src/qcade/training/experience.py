@@ -125,7 +125,7 @@ class Experience:
         for rows, memory in self.runner.for_replay(self.actor.state.get("memory")):
             self.ring.append(rows, memory)
             self.learner.sampler.admit()
-            self.explorer.notice_rewards()
+            self.explorer.notice_rewards(rows)
             if self.settings.on_policy and self._rollout_done():
                 break  # the rest waits, so that this rollout is learned from
 

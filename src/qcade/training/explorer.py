@@ -35,12 +35,11 @@ class Explorer:
         """Where every step costs, ending the episode is the reward."""
         return self.gains + (self.endings if self.every_step_costs else 0)
 
-    def notice_rewards(self) -> None:
-        """Call this once for each tick's rows."""
+    def notice_rewards(self, rows: Array) -> None:
         if self.active:
-            rewards = self.rows["reward"].sum(1)[self.rows["age"] > 0]
+            rewards = rows["reward"].sum(1)[rows["age"] > 0]
             self.gains += int(np.count_nonzero(rewards > 0))
-            self.endings += int(np.count_nonzero(self.rows["terminal"]))
+            self.endings += int(np.count_nonzero(rows["terminal"]))
             self.every_step_costs &= bool((rewards < 0).all())
 
     def curious_count(self, step: int) -> int:

@@ -87,7 +87,7 @@ class Recorder:
 
     def log_episodes(self, tick: Tick) -> None:
         progress = self.progress
-        paid = float(abs(self.experience.runner.rows["reward"]).max())
+        paid = float(abs(self.experience.runner.stepped_rows["reward"]).max())
         progress.largest_reward = max(progress.largest_reward, paid)
         for episode in tick.episodes:
             if len(progress.random_returns) < MOST_RANDOM_EPISODES and self._plays_at_random():

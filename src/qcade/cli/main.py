@@ -17,6 +17,7 @@ COMMANDS = {
     "check": ("check", "see what qcade makes of an environment, without training"),
     "eval": ("evaluate", "score an agent, or a baseline"),
     "watch": ("watch", "see an agent play, in a browser"),
+    "play": ("play", "play a game yourself, and keep the games as a dataset"),
     "record": ("record", "write a video of an agent"),
     "report": ("report", "plot runs, as a page or a picture"),
     "export": ("export", "write an agent as ONNX"),
@@ -49,7 +50,15 @@ def _run(words: list[str]) -> int:
     command.add_arguments(parser)
     args = parser.parse(words[1:])
     with chatter_to_stderr():
-        result = command.run(args)
+        try:
+            result = command.run(args)
+        except RunError:
+            raise
+        except RuntimeError:
+            from qcade.devices import explaining_faults  # late, since PyTorch loads slowly
+
+            with explaining_faults():
+                raise
     with contextlib.suppress(OSError):  # a reader such as head may have left
         print(strict_json(result.json) if getattr(args, "json", False) else result.text, flush=True)
     return int(result.status)

@@ -1,6 +1,9 @@
 """Runs a fixed-shape function of tensors eagerly, or on CUDA as a captured graph."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import gc
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -20,8 +23,18 @@ def on_device(tensors: Tensors, device: torch.device) -> Tensors:
     return {name: tensor.to(device, non_blocking=not waits) for name, tensor in tensors.items()}
 
 
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Destroying a dead graph is a CUDA call, and would spoil a capture that is under way."""
+    with contextlib.ExitStack() as undo:
+        if gc.isenabled():
+            undo.callback(gc.enable)
+        gc.disable()
+        yield
+
+
 class Captured:
-    """`function` may change only the tensors in `changes`, and must not read from the device.
+    """`method` may change only the tensors in `changes`, and must not read from the device.
 
     A captured call returns the same tensors each time, so use them before the next.
     """
@@ -30,14 +43,21 @@ class Captured:
 
     def __init__(
         self,
-        function: Callable[[Tensors], Tensors],
+        method: Callable[[Tensors], Tensors],
         device: torch.device,
         changes: Iterable[Tensor],
         capture: bool,
     ) -> None:
-        self.function, self.device, self.changes = function, device, list(changes)
+        # Its object holds this one, and a cycle would keep a replay on the GPU after its run.
+        self.method = weakref.WeakMethod(method)
+        self.device, self.changes = device, list(changes)
         self.wanted = capture
         self.graph: torch.cuda.CUDAGraph | None = None
+
+    def function(self, inputs: Tensors) -> Tensors:
+        method = self.method()
+        assert method is not None
+        return method(inputs)
 
     def __call__(self, inputs: Tensors) -> Tensors:
         if self.wanted:
@@ -72,7 +92,11 @@ class Captured:
             with torch.cuda.stream(stream):
                 for _ in range(WARM_UP_CALLS):
                     self.function(self.inputs)
-                with torch.cuda.graph(graph, stream=stream):
+                # By default a CUDA call on any thread, such as a game's own, would spoil it too.
+                capturing = torch.cuda.graph(
+                    graph, stream=stream, capture_error_mode="thread_local"
+                )
+                with _no_garbage_collection(), capturing:
                     self.outputs = self.function(self.inputs)
         finally:
             torch.cuda.synchronize(self.device)

@@ -1,5 +1,6 @@
 """Whether a run fits in memory and on disk, decided before anything is allocated."""
 
+import gc
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from qcade.spec import Spec
 USABLE_SHARE = 0.8
 PRIORITY_BYTES = 9  # a row's leaf in the sum tree, and its share of the levels above
 PROGRAM_BYTES = 400 * 2**20
+GPU_SPARE_BYTES = 2**30  # for a batch's activations, and the workspaces of cuDNN and cuBLAS
 COPIES_OF_WEIGHTS = 7  # online, target, gradients, two moments, and a checkpoint's copies
 
 
@@ -89,8 +91,17 @@ def check_disk(settings: Settings, needs: Needs, folder: Path, used: int = 0) ->
 def replay_device(settings: Settings, needs: Needs) -> str:
     if not settings.device.startswith("cuda"):
         return "cpu"
+    # The driver counts as used whatever an earlier run left to the collector or to PyTorch's cache.
+    gc.collect()
+    torch.cuda.empty_cache()
     free, _ = torch.cuda.mem_get_info(settings.device)
-    if settings.replay_size * needs.row + 2 * needs.rest <= free * USABLE_SHARE:
+    replay = settings.replay_size * needs.row
+    working = COPIES_OF_WEIGHTS * needs.weights + needs.block + GPU_SPARE_BYTES
+    if replay + working <= free:
         return settings.device
-    notes.warning("The replay does not fit on the GPU, so it stays on the host and runs eagerly.")
+    notes.warning(
+        f"The replay needs {size_text(replay)} and learning {size_text(working)}, but the GPU has "
+        f"{size_text(free)} free. The replay stays on the host, which is slower. A lower "
+        "replay_size may fit."
+    )
     return "cpu"

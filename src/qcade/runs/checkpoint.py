@@ -1,5 +1,6 @@
 """Checkpoints: immutable files, and a manifest that names them and is replaced last."""
 
+import contextlib
 import json
 import zlib
 from dataclasses import asdict, dataclass, field, replace
@@ -91,7 +92,8 @@ class Checkpoints:
         needed = {self.path.name, *(entry["file"] for entry in entries)}
         for file in self.folder.own_files():
             if file.parent == self.folder.checkpoint and file.name not in needed:
-                file.unlink()
+                with contextlib.suppress(PermissionError):  # held open on Windows, until next time
+                    file.unlink()
 
     def _write(self, name: str, arrays: dict[str, Array]) -> dict[str, Any]:
         content = safetensors.numpy.save(arrays)

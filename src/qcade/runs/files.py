@@ -6,13 +6,21 @@ import json
 import math
 import os
 import secrets
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qcade.errors import RunError, UsageError
+from qcade.errors import RunError, UsageError, notes
 
 PARTIAL = ".partial"
+PATIENCE_SECONDS = 10.0
+BRIEF_PATIENCE_SECONDS = 0.5
+
+
+class HeldOpen(RunError):
+    """Windows does not replace a file while another program has it open."""
 
 
 @contextlib.contextmanager
@@ -28,27 +36,76 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
+def sync_to_disk(descriptor: int) -> None:
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's own cache
+        import fcntl
+
+        with contextlib.suppress(OSError):  # a network's file system may lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_to_disk(descriptor)
         finally:
             os.close(descriptor)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def _replace(partial: Path, path: Path, patience_seconds: float | None = None) -> None:
+    """Waits for whoever is reading `path`. qcade's own readers hold a file only for a moment."""
+    deadline = time.monotonic() + (patience_seconds or PATIENCE_SECONDS)
+    while time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.02)
+    raise HeldOpen(
+        f"Cannot replace {path}: another program has it open, or it is protected. Close that "
+        "program, then try again. What was saved before is whole."
+    )
+
+
+def write_atomically(path: Path, content: bytes, patience_seconds: float | None = None) -> None:
     partial = path.with_name(path.name + PARTIAL)
     with writing(path):
         try:
             with partial.open("wb") as file:
                 file.write(content)
                 file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+                sync_to_disk(file.fileno())
+            _replace(partial, path, patience_seconds)
         finally:
             partial.unlink(missing_ok=True)
         sync_folder(path.parent)
+
+
+class DeferredFiles:
+    """Files that a run replaces as it goes. One that a reader holds waits for a later write."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Path, bytes] = {}
+
+    def write(self, path: Path, content: bytes) -> None:
+        was_held = path in self.waiting
+        self.waiting[path] = content
+        for each in list(self.waiting):
+            with contextlib.suppress(HeldOpen):
+                self._write(each, BRIEF_PATIENCE_SECONDS)
+        if path in self.waiting and not was_held:
+            notes.warning(f"Another program has {path} open, so it will be replaced later.")
+
+    def finish(self) -> None:
+        """Raises HeldOpen if a file is still held."""
+        for path in list(self.waiting):
+            self._write(path, PATIENCE_SECONDS)
+
+    def _write(self, path: Path, patience_seconds: float) -> None:
+        write_atomically(path, self.waiting[path], patience_seconds)
+        del self.waiting[path]
 
 
 def _finite(value: Any) -> Any:
@@ -87,6 +144,6 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
-            partial.replace(path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)

@@ -1,12 +1,11 @@
 """metrics.jsonl and episodes.jsonl: files that only grow, by whole lines."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from qcade.errors import UsageError
-from qcade.runs.files import strict_json, writing
+from qcade.runs.files import strict_json, sync_to_disk, writing
 
 Row = dict[str, Any]
 
@@ -50,7 +49,7 @@ class Log:
     def sync(self) -> int:
         self.flush()
         with writing(self.path):
-            os.fsync(self.file.fileno())
+            sync_to_disk(self.file.fileno())
         return self.length
 
     def close(self) -> None:

@@ -1,0 +1,23 @@
+import pytest
+
+from qcade import devices
+from qcade.learning.capture import Captured
+from tests.devices.fake_gpu import FakeGpu
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet(monkeypatch):
+    monkeypatch.setattr(Captured, "warned", False)
+    devices._note_unused_gpu.cache_clear()
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    with FakeGpu().installed(monkeypatch) as fake:
+        yield fake
+
+
+@pytest.fixture
+def mps(monkeypatch):
+    with FakeGpu("mps").installed(monkeypatch) as fake:
+        yield fake

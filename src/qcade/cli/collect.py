@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from qcade.cli import flags
 from qcade.cli.output import Result
-from qcade.config.settings import Settings
 from qcade.config.values import number
 from qcade.errors import UsageError
 
@@ -58,36 +57,23 @@ def _playouts(args: argparse.Namespace) -> int:
 def _play(
     collector: "Collector", agent: "Agent | None", terms: "Terms", signals: "StopSignals"
 ) -> None:
-    from qcade.episodes import Evaluator
-    from qcade.state import derived_seed
+    from qcade.episodes import Evaluator, baseline_evaluator
 
-    settings = agent._network.settings if agent else Settings(num_envs=8)
-    settings = replace(settings, eval_max_steps=terms.max_steps or settings.eval_max_steps)
-    trained = agent._network.spec if agent else None
-    evaluator = Evaluator(collector.writer.source, settings, collector.wanted, trained)
-    runner = evaluator.runner
-
-    def record() -> None:
-        for slot, last in enumerate(runner.rows["last"].tolist()):
-            if not last and slot not in collector.open:
-                collector.begin(
-                    slot, derived_seed(runner.seed, "episode", int(runner.numbers[slot]))
-                )
-            if slot in collector.open:
-                collector.add_row(slot, runner.rows[slot : slot + 1], last)
-
-    def record_and_check() -> int | None:
-        record()
-        return signals.received
-
+    source = collector.writer.source
+    if agent:
+        settings, trained = agent._network.settings, agent._network.spec
+        settings = replace(settings, eval_max_steps=terms.max_steps or settings.eval_max_steps)
+        evaluator = Evaluator(source, settings, collector.wanted, trained)
+    else:
+        evaluator = baseline_evaluator(source, terms, collector.wanted)
     with contextlib.closing(evaluator):
+        evaluator.observer = lambda: collector.observe(evaluator.runner)
         if agent:
             epsilon = settings.eval_epsilon if terms.epsilon is None else terms.epsilon
             player = evaluator.agent(agent._network, epsilon, terms.seed)
         else:
             player = evaluator.baseline("random", terms.seed)
-        evaluator.run(player, terms.seed, record_and_check)
-        record()  # the step that ended the last episode
+        evaluator.run(player, terms.seed, lambda: signals.received)
 
 
 def _plan(collector: "Collector", playouts: int, terms: "Terms", signals: "StopSignals") -> None:

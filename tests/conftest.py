@@ -11,6 +11,15 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 
+if os.name == "nt":  # these need POSIX signals or terminals
+    collect_ignore = [
+        "cli/test_commands.py",
+        "datasets/test_collect.py",
+        "planning/test_command.py",
+        "sweeps/test_processes.py",
+        "training/test_killing.py",
+    ]
+
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, tmp_path_factory, monkeypatch):

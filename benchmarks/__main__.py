@@ -36,6 +36,7 @@ BENCHMARKS = {
     "cluster": "cluster.main",
     "viewing": "viewing.main",
     "planning": "planning.main",
+    "gpu": "gpu.main",
     "tables": "tables.main",
 }
 

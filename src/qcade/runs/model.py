@@ -15,7 +15,6 @@ from qcade.config.settings import Settings
 from qcade.config.values import read_settings
 from qcade.errors import UsageError
 from qcade.nets.network import QNetwork, Tensors
-from qcade.runs.files import write_atomically
 from qcade.spec import Spec
 from qcade.state import Array
 
@@ -24,7 +23,7 @@ def _checksum(arrays: dict[str, Array]) -> int:
     return zlib.crc32(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
 
 
-def save_model(path: Path, network: QNetwork, step: int) -> None:
+def model_bytes(network: QNetwork, step: int) -> bytes:
     arrays = network.arrays()
     about = {
         "format": FORMAT,
@@ -34,7 +33,7 @@ def save_model(path: Path, network: QNetwork, step: int) -> None:
         "checksum": _checksum(arrays),
     }
     # One key, because the order of several is random, and equal runs should give equal files.
-    write_atomically(path, safetensors.numpy.save(arrays, {"qcade": json.dumps(about)}))
+    return safetensors.numpy.save(arrays, {"qcade": json.dumps(about)})
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """The training loop, as an iterator of progress. Whoever consumes it pauses it by waiting."""
 
+import contextlib
 import math
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass
 
+from qcade import devices
 from qcade.episodes import Interrupted
+from qcade.errors import RunError
 from qcade.runs.logs import Row
 from qcade.training.recorder import Recorder
 
@@ -30,6 +33,7 @@ class Trainer:
         self.folder, self.signals = recorder.folder, recorder.signals
         self.resumed_from = self.progress.steps
         self.stop_request: str | None = None
+        self.memory_problem: str | None = None
         self.outcome: Outcome | None = None
         self.yielded_at = -math.inf
 
@@ -44,17 +48,29 @@ class Trainer:
         while not (stopped_by := self._stop_reason()):
             with progress.timing(counted=not envs.starting):
                 envs.send(experience.act())
-                for _ in range(experience.updates_due()):  # while the workers step
-                    experience.update()
+                with self._stopping_without_memory():  # the tick is finished, so it can be saved
+                    for _ in range(experience.updates_due()):  # while the workers step
+                        experience.update()
                 if progress.due("target", settings.target_every):
                     learner.copy_to_target()
                     progress.fired["target"] = progress.steps
-                tick = envs.receive()
-                experience.append(tick)
-                progress.count(tick.steps, settings)
-                self.recorder.log_episodes(tick)
+                with devices.explaining_faults():  # half a tick must not be saved
+                    tick = envs.receive()
+                    experience.append(tick)
+                    progress.count(tick.steps, settings)
+                    self.recorder.log_episodes(tick)
             yield from self._periodic_work()
         return stopped_by
+
+    @contextlib.contextmanager
+    def _stopping_without_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            self.memory_problem = devices.memory_problem(error)
+            if self.memory_problem is None:
+                raise
+            self.stop_request = "memory"
 
     def _periodic_work(self) -> Iterator[Row | None]:
         recorder = self.recorder
@@ -69,7 +85,7 @@ class Trainer:
             yield row
             self.yielded_at = recorder.clock = time.perf_counter()  # a pause is not the run's time
         if recorder.checkpoint_due() and not self._stop_reason():
-            recorder.save_checkpoint()
+            recorder.save_checkpoint_unless_held()
 
     def _stop_reason(self) -> str | None:
         if self.signals.received or self.stop_request:
@@ -83,13 +99,19 @@ class Trainer:
         or close the iterator: the run is saved either way.
         """
         try:
-            stopped_by = yield from self._loop()
+            with self._stopping_without_memory():
+                stopped_by = yield from self._loop()
         except Interrupted:
             stopped_by = "signal"
         except GeneratorExit:
             self.recorder.save_checkpoint()
             raise
         self.recorder.save_checkpoint()
+        if self.memory_problem:
+            raise RunError(
+                f"{self.memory_problem} The run is saved in {self.folder.path} and can resume."
+            )
+        self.recorder.models.finish()
         if stopped_by in ("signal", self.stop_request):
             self.outcome = self._outcome(stopped_by)
         else:
@@ -107,6 +129,7 @@ class Trainer:
                 self.outcome = self._outcome("signal")
                 return
         recorder.metrics.sync()
+        recorder.models.finish()
         if on_schedule:
             stopped_by = progress.stopped_by(self.settings) or stopped_by
         self.outcome = self._outcome(stopped_by)

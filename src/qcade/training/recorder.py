@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from qcade.envs.runner import Tick
 from qcade.envs.source import Source
@@ -12,9 +13,9 @@ from qcade.errors import RunError, UsageError, notes
 from qcade.learning.schedules import learning_rate_at
 from qcade.nets.network import QNetwork
 from qcade.runs.checkpoint import Checkpoints
-from qcade.runs.files import writing
+from qcade.runs.files import DeferredFiles, HeldOpen, writing
 from qcade.runs.logs import Log, Row
-from qcade.runs.model import save_model
+from qcade.runs.model import model_bytes
 from qcade.scores import Evaluation
 from qcade.state import State, derived_seed
 from qcade.training.diagnosis import diagnose
@@ -53,6 +54,7 @@ class Recorder:
         lengths = checkpoints.manifest.logs
         self.metrics = Log(self.folder.metrics, lengths.get(self.folder.metrics.name, 0))
         self.episodes = Log(self.folder.episodes, lengths.get(self.folder.episodes.name, 0))
+        self.models = DeferredFiles()
         self.clock = started
         self.saved_at = self.weights_saved_at = time.perf_counter()
 
@@ -142,13 +144,9 @@ class Recorder:
                 self._restart_or_fail(f"After step {self.progress.steps:,}: {error}")
 
     def _evaluate(self, final: bool) -> Row:
-        progress, network, result = (
-            self.progress,
-            self.experience.learner.acting,
-            self._play_evaluation(self._episode_count(final)),
-        )
+        progress, result = self.progress, self._play_evaluation(self._episode_count(final))
         if progress.best is None or result.mean >= progress.best:
-            save_model(self.folder.best, network, progress.steps)
+            self._save_model(self.folder.best)
             progress.best = result.mean
         progress.score, progress.fired["eval"] = result.mean, progress.steps
         row: Row = {"eval_mean": result.mean, "eval_std": result.std, "eval_capped": result.capped}
@@ -235,11 +233,14 @@ class Recorder:
             path = self.folder.snapshot(progress.steps - progress.steps % period)
             with writing(path):
                 path.parent.mkdir(exist_ok=True)
-            save_model(path, self.experience.learner.acting, progress.steps)
+            self._save_model(path)
             progress.fired["snapshot"] = progress.steps
 
+    def _save_model(self, path: Path) -> None:
+        self.models.write(path, model_bytes(self.experience.learner.acting, self.progress.steps))
+
     def _save_weights(self) -> None:
-        save_model(self.folder.model, self.experience.learner.acting, self.progress.steps)
+        self._save_model(self.folder.model)
         self.weights_saved_at = time.perf_counter()
 
     def save_checkpoint(self) -> None:
@@ -251,6 +252,16 @@ class Recorder:
         ring = self.experience.ring if self.settings.checkpoint_replay else None
         self.checkpoints.save(self.experience.state_dict(), ring, logs, self.about)
         self.saved_at = time.perf_counter()
+
+    def save_checkpoint_unless_held(self) -> None:
+        try:
+            self.save_checkpoint()
+        except HeldOpen:
+            self.saved_at = time.perf_counter()
+            notes.warning(
+                f"Another program has {self.checkpoints.path} open, so the run goes on without "
+                "this checkpoint."
+            )
 
     def close(self) -> None:
         self.metrics.close()

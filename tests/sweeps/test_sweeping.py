@@ -105,6 +105,7 @@ def doubled(env):
 """
 
 
+@pytest.mark.slow
 def test_the_users_rules_and_wrappers_are_swept_trusted_and_watched(started, cli):
     Path("rules.py").write_text(RULES)
     keys = dict(optimizer="torch.optim:AdamW", steps=300)
@@ -124,6 +125,21 @@ def test_the_users_rules_and_wrappers_are_swept_trusted_and_watched(started, cli
         False,
     ]
     assert second[2]["score"] == 15
+
+
+def test_a_dataset_lends_its_keywords_and_is_watched(started, cli, caplog):
+    pytest.importorskip("minari")
+    keys = dict(steps=50, demos="shown", demo_updates=2)
+    write_sweep(**keys)
+    collect = ("collect", "game.py:Game", "--policy", "random", "--env-arg", "pay=2")
+    cli(*collect, "--out", "shown")
+    (first,) = sweep(**keys).trials
+    assert (first["status"], settings_of(first).env_args) == ("done", {"pay": 2})
+    assert sweep(**keys).trials == [first]
+    cli(*collect, "--out", "shown")
+    assert sweep(**keys).trials[0]["run"] != first["run"] and "shown has changed" in caplog.text
+    with pytest.raises(qcade.UsageError, match="collected with pay 2, and here that is 3"):
+        sweep(**keys, env_args={"pay": 3})
 
 
 def test_an_edit_during_a_sweep_stops_it(started):

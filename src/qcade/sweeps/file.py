@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_origin
 
@@ -63,6 +63,7 @@ class SweepFile:
     searched: int  # how many sets of settings a search tries; 0 for a grid
     prune: bool
     out: str | None
+    trusted: bool = False  # whether it may name code that the user has not named before
 
     def given(self, chosen: Choices) -> Choices:
         """All that the file says of the trials with this value on each axis."""
@@ -265,4 +266,4 @@ def read_sweep_file(file: Path | Mapping[str, Any], trust: bool) -> SweepFile:
         for value in sweep.mentions(setting):
             for name in code_names({setting: value}).values():
                 user_code.require_trust(name, trust)
-    return sweep
+    return replace(sweep, trusted=trust)

@@ -1,17 +1,19 @@
 """A sweep's own record: its resolved settings, and how each trial ended."""
 
+import contextlib
+import functools
 import json
 import re
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from qcade import user_code
 from qcade.config.files import FORMAT, check_format, code_names
 from qcade.config.presets import Choices
-from qcade.config.settings import Settings
+from qcade.config.settings import DATASETS, Settings
 from qcade.config.values import read_settings
+from qcade.datasets.dataset import Dataset, data_folder
 from qcade.errors import UsageError
 from qcade.report.cells import spelled
 from qcade.runs.files import write_atomically
@@ -29,21 +31,35 @@ def label(chosen: Choices) -> str:
     return ", ".join(words) or "as given"
 
 
+@functools.lru_cache
+def _dataset_fingerprint(path: Path, *file_stamps: tuple[int, int]) -> str:
+    """Hashing a large dataset is slow, so it is done again only when its files were touched."""
+    return Dataset(path).fingerprint
+
+
 def fingerprints(settings: Choices) -> dict[str, str]:
-    """A hash of each of the user's files that the settings name."""
+    """A hash of each of the user's files and datasets that the settings name."""
     found = {}
     for key, name in code_names(settings).items():
         fingerprint, file = user_code.fingerprint(name), user_code.source_file(name)
         # Upgrading the package behind torch.optim:AdamW must not start a sweep over.
         if fingerprint and (key in ("env", "torso") or not user_code.is_installed(str(file))):
             found[key] = fingerprint
+    for key in filter(settings.get, DATASETS):
+        with contextlib.suppress(UsageError, OSError):  # whoever reads it names the problem
+            stats = map(Path.stat, sorted(data_folder(Path(settings[key])).iterdir()))
+            stamps = [(stat.st_mtime_ns, stat.st_size) for stat in stats]
+            found[key] = _dataset_fingerprint(Path(settings[key]), *stamps)
     return found
 
 
 def changed_files(settings: Choices, then: dict[str, str]) -> list[Path]:
     now, names = fingerprints(settings), code_names(settings)
-    changed = [names[key] for key in then if key in names and now.get(key) != then[key]]
-    return [user_code.source_file(name) or Path(name) for name in changed]
+    changed = [key for key in then if now.get(key) != then[key]]
+    files = [
+        user_code.source_file(names[key]) or Path(names[key]) for key in changed if key in names
+    ]
+    return files + [Path(settings[key]) for key in changed if key in DATASETS]
 
 
 @dataclass
@@ -64,7 +80,7 @@ class Setup:
         words = re.sub(r"[^\w=.+]+", "-", label(chosen) if chosen else "", flags=re.ASCII)
         return f"{number:03}-{words}"[:LONGEST_NAME].rstrip("-.")
 
-    @cached_property
+    @functools.cached_property
     def settings(self) -> Settings:
         return Settings(**read_settings(self.stored))
 

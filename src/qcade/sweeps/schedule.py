@@ -22,6 +22,7 @@ from qcade.sweeps.ledger import Ledger, Setup, Trial, changed_files, fingerprint
 from qcade.sweeps.trial import Job, Test
 from qcade.training import resources, transfer
 from qcade.training.resolution import new_settings
+from qcade.training.stored_data import open_dataset, with_its_keywords
 
 # Added to a trial's seed, it picks the test's episodes.
 TEST_SEED = 10_000
@@ -142,18 +143,24 @@ class Setups:
         return read_settings(pinned[key])
 
     def _resolve(self, setup: Setup) -> None:
+        given, source = read_settings(setup.given), self.source(setup)
+        if dataset := open_dataset(given):
+            given = with_its_keywords(given, dataset, source, self.file.trusted)
         # One core for a trial, whatever the machine, unless the file asks for more.
-        given = dict(threads=1, workers=0, env_reading=self.reading) | read_settings(setup.given)
-        source, device = self.source(setup), self._device(given)
+        given = dict(threads=1, workers=0, env_reading=self.reading) | given
+        device = self._device(given)
         pinned = self._defaults, self._environment_defaults
         settings, spec = new_settings(given, source, self._spec, device, 1, *pinned)
+        if dataset:
+            dataset.check_fits(spec, source.configured(settings))
         if settings.eval_env_args:
             other = self._spec(source.configured(settings, evaluation=True))
             check_fits(spec, other, "its evaluation environment")
         if settings.init_from or settings.init_towers:
             transfer.load_initial_weights(QNetwork(spec, settings))  # refuses what does not fit
         setup.stored = stored_form(replace(settings, seed=0))
-        setup.memory_bytes = resources.Needs(spec, settings).total
+        needs = resources.Needs(spec, settings)
+        setup.memory_bytes = needs.total + int(needs.row * dataset.row_count if dataset else 0)
 
 
 class Schedule:

@@ -38,7 +38,9 @@ class Guide:
     def configured(self) -> contextlib.AbstractContextManager[None]:
         if self.threads is None:
             return contextlib.nullcontext()
-        return devices.configured(str(self.network.device), self.threads)
+        return devices.configured(
+            str(self.network.device), self.threads, self.settings.deterministic
+        )
 
     def rate(self, rows: Array, memories: list[Memory | None]) -> tuple[Array, list[Memory]]:
         """Q-values, [N, actions], and the memories after `rows`, from those before them."""

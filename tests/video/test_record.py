@@ -38,6 +38,10 @@ def test_record_draws_a_gymnasium_game_with_no_display(train, cli, monkeypatch):
         ("watch", "run", "--port", "70000"),
         ("watch", "nowhere", "--port", "0"),
         ("resume", "run", "--port", "0"),
+        ("plan", "Snake", "--port", "0"),
+        ("play", "Snake", "--port", "0", "--out", "run"),
+        ("play", "Snek", "--port", "0", "--out", "games"),
+        ("play", "Snake", "--port", "0", "--seed", "-1"),
     ],
 )
 def test_bad_input_is_one_line_and_leaves_nothing(train, cli, words):

@@ -99,6 +99,8 @@ def test_a_busy_port_is_passed_over_unless_it_was_asked_for(cli, train, monkeypa
     ("module", "extra", "words"),
     [
         ("aiohttp", "watch", ("watch", "run")),
+        ("aiohttp", "watch", ("play", "Snake")),
+        ("aiohttp", "watch", ("plan", "Snake", "--watch")),
         ("aiohttp", "watch", ("train", "CartPole-v1", "--watch")),
         ("tensorboard", "tensorboard", ("train", "CartPole-v1", "--tensorboard")),
         ("matplotlib", "report", ("report", "run", "--out", "a.html")),

@@ -95,7 +95,9 @@ class Recording:
         self.size = self.size or picture.shape  # the panels stay put when a screen changes size
         panels = [_values_panel(now, self.size[0])] if self.q_values else []
         if saliency and now.numbers():
-            panels.append(_saliency_panel(now, saliency, len(panels[0]) if panels else self.size[0]))
+            panels.append(
+                _saliency_panel(now, saliency, len(panels[0]) if panels else self.size[0])
+            )
         if not panels:
             return picture
         height = max(map(len, panels))

@@ -19,7 +19,7 @@ from benchmarks import record
 
 ENVS = 32
 STEP_SECONDS = 0.02
-TICKS = {1: 30, ENVS: 600}
+TICKS = {1: 30, ENVS: 200}
 # Nothing but loopback, and every process ends with the first.
 ISOLATED = "unshare --map-root-user --net --pid --fork --mount-proc --kill-child".split()  # noqa: SIM905
 SET_INTERFACE_FLAGS, UP = 0x8914, 1

@@ -208,5 +208,6 @@ def score_network(
     settings = replace(settings, eval_max_steps=terms.max_steps or settings.eval_max_steps)
     epsilon = settings.eval_epsilon if terms.epsilon is None else terms.epsilon
     evaluator = Evaluator(source, settings, episodes, network.spec)
-    with contextlib.closing(evaluator), devices.configured(str(network.device), threads):
+    configured = devices.configured(str(network.device), threads, settings.deterministic)
+    with contextlib.closing(evaluator), configured:
         return evaluator.run(evaluator.agent(network, epsilon, terms.seed), terms.seed, stopped)

@@ -46,6 +46,12 @@ def build(source: "Source", slot: int, render: bool) -> Env:
 
 def _building_error(label: str, args: dict[str, Any], error: BaseException) -> Exception:
     if isinstance(error, gymnasium.error.DependencyNotInstalled):
+        if "Box2D" in str(error):
+            return UsageError(
+                f"{label} needs Box2D, which has no ready-made build for ARM Linux, ARM Windows or "
+                "Python 3.14. With a C++ compiler installed, run: pip install swig, and then: "
+                "pip install box2d-py"
+            )
         return UsageError(f"{label} needs another package: {error}")
     reason = str(error).partition(" was raised from")[0].rstrip(".")
     # An error is the arguments' fault only if it, or the line that raised it, speaks of one.

@@ -16,7 +16,7 @@ from qcade.nets.fast_paths import cpu_has_bfloat16
 _INSTALL = "https://pytorch.org/get-started/locally"
 # PyTorch has a class for its CUDA allocator's failure alone. The driver, cuBLAS, cuDNN and mps
 # say it in words.
-_OUT_OF_MEMORY = re.compile(r"out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED")
+_OUT_OF_MEMORY = re.compile(r"(CUDA|HIP|MPS) .*out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED")
 
 
 def nvidia_gpus() -> list[str]:

@@ -58,10 +58,12 @@ def sync_folder(folder: Path) -> None:
 def _replace(partial: Path, path: Path, patience_seconds: float | None = None) -> None:
     """Waits for whoever is reading `path`. qcade's own readers hold a file only for a moment."""
     deadline = time.monotonic() + (patience_seconds or PATIENCE_SECONDS)
-    while time.monotonic() < deadline:
+    while True:
         with contextlib.suppress(PermissionError):
             partial.replace(path)
             return
+        if time.monotonic() > deadline:
+            break
         time.sleep(0.02)
     raise HeldOpen(
         f"Cannot replace {path}: another program has it open, or it is protected. Close that "

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from qcade import devices
@@ -13,8 +15,10 @@ def nothing_said_yet(monkeypatch):
 
 @pytest.fixture
 def gpu(monkeypatch):
+    gc.freeze()  # each run on a GPU starts with a collection, which would walk all of pytest
     with FakeGpu().installed(monkeypatch) as fake:
         yield fake
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ COMMANDS = {
     "export": ("export", "write an agent as ONNX"),
     "sweep": ("sweep", "train many settings over several seeds, and rank them"),
     "collect": ("collect", "store episodes as a dataset"),
+    "doctor": ("doctor", "check this machine, and print what a bug report needs"),
     "algos": ("algos", "list the presets"),
     "plan": ("plan", "choose each move by tree search"),
 }

@@ -107,8 +107,7 @@ class _Checks:
 
     def _against_straight(self, run: api.Run) -> str:
         ours, theirs = (
-            Model.read(Folder(path).model).weights
-            for path in (run.path, self.folder / "straight")
+            Model.read(Folder(path).model).weights for path in (run.path, self.folder / "straight")
         )
         if all(torch.equal(x, theirs[name]) for name, x in ours.items()):
             return f"ok: the same weights after {run.updates} updates"

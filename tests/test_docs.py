@@ -22,7 +22,7 @@ def blocks(page, language):
         "sweeps",
         "stable-baselines",
         "extending",
-        "stored-data",
+        "stored-data", "datasets",
     ],
 )
 def test_examples(cli, page):

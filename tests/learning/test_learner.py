@@ -266,3 +266,35 @@ def test_dead_units_moments_are_flushed_and_live_ones_kept():
     optimizer.first[:2] = torch.tensor([-1e-35, -1e-20])
     learner.update(0)
     assert optimizer.first[:2].tolist() == [0, pytest.approx(-1e-20, rel=1e-6, abs=0)]
+
+
+def test_an_update_follows_every_schedule():
+    given = dict(lr=1.0, lr_steps=100, gamma=0.99, gamma_start=0.75, gamma_steps=100)
+    learner = learner_with_rows(algo="rainbow", importance_exponent=0.5, importance_steps=100, **given)
+    seen, refill = {}, learner.refill
+    learner.refill, learner.fit = lambda x: (seen.update(x), refill(x))[1], seen.update
+    learner.update(50)
+    found = [seen[name].item() for name in ("lr", "importance", "gamma")]
+    assert found == pytest.approx([0.5, 0.75, 0.95])
+
+
+def test_an_update_gives_its_windows_new_priorities():
+    learner = learner_with_rows(algo="dqn", prioritized=True)
+    before = learner.sampler.tree.leaves.clone()
+    learner.update(0)
+    changed = (learner.sampler.tree.leaves != before).nonzero().flatten()
+    assert set(changed.tolist()) == set(learner.block["slot"].flatten().tolist())
+
+
+def test_each_update_draws_new_noise_for_both_networks():
+    learner, drawn = learner_with_rows(algo="rainbow"), set()
+    for step in range(2):
+        learner.update(step)
+        drawn |= {x.noisy_layers[0].noise.sum().item() for x in (learner.online, learner.target)}
+    assert len(drawn) == 4
+
+
+def test_every_network_reads_observations_by_the_same_statistics():
+    learner = learner_with_rows(algo="clipped")
+    means = [x.towers[0].inputs[0].mean for x in (*learner.online.each, *learner.target.each)]
+    assert torch.stack(means).tolist() == [pytest.approx([0.5, 0.5], abs=0.05)] * 4

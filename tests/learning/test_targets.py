@@ -80,6 +80,11 @@ def test_a_cut_trace_ignores_what_followed_a_worse_action():
     ]
 
 
+def test_a_trace_is_not_cut_for_missing_a_forbidden_action():
+    masks = [[1, 1], [1, 0], [1, 1], [1, 1]]
+    assert targets(masks=masks, n_step=2, window=2, cut_n_step=True)[0] == 1 + 1 + 40 / 4
+
+
 def test_a_cut_n_step_return_bootstraps_where_a_worse_action_was_taken():
     # Row 1 took action 0, worth 10 of 20. Row 2 took its best.
     assert targets(n_step=2, window=2, cut_n_step=True) == [1 + 20 / 2, 2 + 99 / 2 + 99 / 4]

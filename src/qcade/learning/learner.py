@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qcade.config.settings import Settings
 from qcade.learning import dealing, losses, schedules
+from qcade.learning.averages import Averages
 from qcade.learning.capture import Captured, on_device
 from qcade.learning.extension import Auxiliary
 from qcade.learning.next_values import at_action
@@ -80,10 +81,8 @@ class Learner:
             settings.freeze or self.auxiliaries or self.targets.imitates
         )
         self.slope = SLOPES.get(settings.loss) if one_loss else None
-        names = [f"{name}{member}" for member in range(settings.members) for name in ("loss", "q")]
-        names += ["target_0_lower", "edge_mass", *(["auxiliary_loss"] if self.auxiliaries else [])]
-        self.sums = {name: torch.zeros((), device=device) for name in names}
-        self.summed = {"fits": 0, "blocks": 0}
+        self.averages = Averages(settings, device)
+        self.sums = self.averages.sums
         capture = settings.capture and ring.device.type == "cuda"
         capture &= not any(":" in getattr(settings, name) for name in _USERS_RULES)
         changed = [*self._tensors().values(), *self.target_weights]
@@ -101,7 +100,9 @@ class Learner:
     def _before_block(self, step: int) -> None:
         self.target.resample_noise(self.generator)
         if self.settings.adaptive_scales:
+            before = float(self.online.reward_scale)
             self.scales.follow(schedules.gamma_at(step, self.settings))
+            self.sums["q0"] *= float(self.online.reward_scale) / before  # it is in scaled units
 
     def update(self, step: int) -> None:
         settings = self.settings
@@ -110,7 +111,7 @@ class Learner:
             self._before_block(step)
             with sharing_chunks(self.threads):
                 self.block, self.used = self.refill(self._block_inputs(step)), 0
-            self.summed["blocks"] += 1
+            self.averages.counts["blocks"] += 1
         batch = {name: column[:, self.used] for name, column in self.block.items()}
         batch["lr"] = torch.tensor(schedules.learning_rate_at(step, settings))
         if settings.demos:
@@ -119,7 +120,7 @@ class Learner:
         self.fit(batch | self.head.draw_fractions(self.generator, rows, settings.batch_size))
         self.used += 1
         self.updates += 1
-        self.summed["fits"] += 1
+        self.averages.counts["fits"] += 1
         if self.updates % FLUSH_UPDATES == 0:
             for optimizer in self.all_optimizers:
                 optimizer.flush_tiny_moments()
@@ -245,29 +246,11 @@ class Learner:
         return {}
 
     def recent(self) -> dict[str, float]:
-        """Means since `forget_recent`. This reads the device."""
-        fits, blocks = self.summed["fits"], self.summed["blocks"]
-        if not fits:
-            return {}
-        means = {name: float(total) / fits for name, total in self.sums.items()}
-        each = {f"loss_{member}": means[f"loss{member}"] for member in range(self.settings.members)}
-        recent = {"loss": sum(each.values()) / len(each)}
-        recent["q_mean"] = means["q0"] / float(self.online.reward_scale)
-        if self.auxiliaries:
-            recent["auxiliary_loss"] = means["auxiliary_loss"]
-        if self.settings.members > 1:
-            recent |= each
-            if blocks:
-                lower = float(self.sums["target_0_lower"]) / blocks
-                recent |= {"target_0_lower": lower, "target_1_lower": 1 - lower}
-        if blocks and self.settings.head == "categorical":
-            recent["edge_mass"] = float(self.sums["edge_mass"]) / blocks
-        return recent
-
-    def forget_recent(self) -> None:
-        self.summed = dict.fromkeys(self.summed, 0)
-        for total in self.sums.values():
-            total.zero_()
+        """Means since the averages were cleared, with Q in reward units."""
+        found = self.averages.read()
+        if found:
+            found["q_mean"] /= float(self.online.reward_scale)
+        return found
 
     def _tensors(self) -> Tensors:
         owners = {"sums": self.sums, "sampler": self.sampler.tensors()}
@@ -296,7 +279,7 @@ class Learner:
             "scales": self.scales.state_dict(),
             "used": self.used,
             "updates": self.updates,
-            "summed": dict(self.summed),
+            "summed": dict(self.averages.counts),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -310,7 +293,8 @@ class Learner:
         if "scales" in state:
             self.scales.load_state_dict(state["scales"])
         self.generator.set_state(torch.from_numpy(state["generator"]))
-        self.used, self.updates, self.summed = state["used"], state["updates"], state["summed"]
+        self.used, self.updates = state["used"], state["updates"]
+        self.averages.counts = state["summed"]
 
     def forget_replay(self) -> None:
         """After loading a state whose rows were not kept."""

@@ -202,7 +202,7 @@ class Recorder:
         if not progress.diagnosed and (problem := diagnose(row, progress, self.settings, final)):
             progress.diagnosed = True
             notes.warning(problem)
-        learner.forget_recent()
+        learner.averages.clear()
         progress.fired["log"], progress.logged_train_seconds = (
             progress.steps,
             progress.train_seconds,

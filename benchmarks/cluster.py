@@ -19,7 +19,8 @@ from benchmarks import record
 
 ENVS = 32
 STEP_SECONDS = 0.02
-TICKS = {1: 30, ENVS: 200}
+TICKS = {1: 30, ENVS: 300}
+WARM_UP = 20 * ENVS
 # Nothing but loopback, and every process ends with the first.
 ISOLATED = "unshare --map-root-user --net --pid --fork --mount-proc --kill-child".split()  # noqa: SIM905
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
@@ -76,14 +77,19 @@ class Sleeper(gymnasium.Env):
 
 def _measure():
     import qcade
+    from benchmarks import running
 
     figure = {"load_before": os.getloadavg()[0]}
     with two_nodes() as (cluster, _), tempfile.TemporaryDirectory() as folder:
         for workers, ticks in TICKS.items():
-            given = dict(num_envs=ENVS, workers=workers, steps=ENVS * ticks, eval_episodes=0)
-            out = Path(folder, str(workers))
-            run = qcade.train(Sleeper, ray=cluster.address, out=out, **given)
-            figure[f"steps_per_second_{workers}"] = run.steps / run.train_seconds
+            # The same default recipe in both, timed once it is learning.
+            end = WARM_UP + ENVS * ticks
+            run = qcade.train(
+                Sleeper, ray=cluster.address, out=Path(folder, str(workers)), num_envs=ENVS,
+                workers=workers, eval_episodes=0, learning_starts=WARM_UP, log_every=ENVS * 10,
+                on_metrics=lambda row, end=end: row["step"] < end,
+            )  # fmt: skip
+            figure[f"steps_per_second_{workers}"] = running.learning_speed(run)
     figure["speed_up"] = figure[f"steps_per_second_{ENVS}"] / figure["steps_per_second_1"]
     print(json.dumps(figure))
 

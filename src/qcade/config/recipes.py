@@ -26,6 +26,20 @@ PIXELS: Choices = dict(
     GRID, torso="small", center_frames=True, num_envs=16, batch_size=64, steps_per_update=16.0
 )
 
+# Moves are cheap, so each update takes many. Self-play left to itself repeats a few games, and
+# cut traces keep the values true however many moves are random.
+TWO_PLAYERS: Choices = dict(
+    VECTOR, steps=300_000, num_envs=128, steps_per_update=64.0, lr=3e-3, target_tau=0.2,
+    replay_size=200_000, epsilon_end=0.4, eval_every=50_000, log_every=10_000,
+)  # fmt: skip
+
+# Games are longer, and random moves would end most of them early.
+BOARD: Choices = dict(
+    TWO_PLAYERS, steps=3_000_000, hidden=(256, 256), lr=1e-3, lr_steps=3_000_000, target_tau=0.1,
+    learning_starts=5_000, epsilon_end=0.1, epsilon_steps=50_000, eval_every=250_000,
+    log_every=25_000,
+)  # fmt: skip
+
 ATARI: Choices = dict(
     _COMMON, steps=1_000_000, torso="small", hidden=(128,), center_frames=True, frame_stack=4,
     td_lambda=0.9, window=32, block_updates=16, block_windows=64, select_exponent=0.8,
@@ -94,6 +108,8 @@ def fitted_to_budget(recipe: Choices, steps: int) -> Choices:
 def affordable_steps(recipe: Choices, minutes: float, step_seconds: float, cores: int) -> int:
     """About how many steps fit, where one environment takes `step_seconds` for each."""
     update_seconds = _UPDATE_SECONDS.get(recipe["torso"], 0.02)
+    if recipe["torso"] == "mlp":
+        update_seconds *= max(recipe["hidden"]) / 128
     # Slow environments share the cores with the learner, and a sixth of the time is evaluation.
     each = max(step_seconds / max(1, cores - 0.5), update_seconds / recipe["steps_per_update"])
     return max(1, int(float(f"{50 * minutes / each:.2g}")))

@@ -13,6 +13,7 @@ from qcade.errors import UsageError, notes
 from qcade.spec import Family, Spec
 
 LARGEST_GRID = 24
+LARGEST_DENSE_BOARD = 10
 LEAST_TRIES = 8  # of each action in a warm-up, on average
 SLOWEST_ACTING_TARGET = 0.005
 
@@ -82,6 +83,14 @@ def suits_tuning(given: Choices) -> bool:
     return not altered and given.get("memory", "none") == "none"
 
 
+def _two_players(spec: Spec) -> Choices:
+    if not spec.images:
+        return {"torso": "mlp", **recipes.TWO_PLAYERS}
+    # On a small board, dense layers learned more in a CPU's second than convolutions did.
+    side = max(max(field.picture[:2]) for field in spec.images)
+    return {"torso": "mlp" if side <= LARGEST_DENSE_BOARD else "grid", **recipes.BOARD}
+
+
 def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     if spec.family != "other":
         own = (
@@ -93,6 +102,8 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
     torso = "mlp" if _is_wide_table(spec) else default_torso(spec)
     recipe = {"torso": torso, **by_torso[torso]}
+    if spec.players == 2 and default_torso(spec) != "nature":
+        recipe = _two_players(spec)
     own = recipes.TUNED.get(given.get("env", ""), {}) if tuned else {}
     if not own.keys() <= given.keys():
         notes.info(f"auto uses its recipe for {given['env']}.")

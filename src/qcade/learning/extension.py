@@ -28,6 +28,8 @@ class Rule:
     def blamed(self) -> Iterator[None]:
         try:
             yield
+        except torch.OutOfMemoryError:
+            raise  # the trainer saves the run first
         except Exception as error:
             raise RunError(f"{self.label} failed.\n{user_code.user_traceback(error)}") from None
 

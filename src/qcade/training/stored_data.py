@@ -60,7 +60,7 @@ class NoEnvironments(Runner):
 
     def __init__(self, spec: Spec, count: int) -> None:
         self.count, self.rows = count, spec.blank_rows(count)
-        self.said, self.outlier = set(), None
+        self.stepped_rows, self.said, self.outlier = self.rows, set(), None
 
     @property
     def starting(self) -> bool:

@@ -17,6 +17,7 @@ BENCHMARKS = {
     "atari": "atari.games",
     "atari-long": "atari.long_runs",
     "untuned": "untuned.main",
+    "selfplay": "selfplay.main",
     "demos": "demos.main",
     "fast-paths": "fast_paths.main",
     "scaling": "scaling.main",

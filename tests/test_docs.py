@@ -22,7 +22,8 @@ def blocks(page, language):
         "sweeps",
         "stable-baselines",
         "extending",
-        "stored-data", "datasets",
+        "stored-data",
+        "datasets",
     ],
 )
 def test_examples(cli, page):

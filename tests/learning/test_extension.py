@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import qcade
+from qcade.learning.extension import Batch, RewardPrediction
 from tests import toys
 from tests.builders import QUICK, as_flags, results
 
@@ -50,6 +51,7 @@ def rules():
     [
         *({name: code} for name, code in OWN.items()),
         {"optimizer": "torch.optim:Muon"},
+        {"auxiliary": "reward"},
         {"auxiliary": OWN["auxiliary"], "algo": "r2d2", "window": 4, "burn_in": 2},
         {"auxiliary": OWN["auxiliary"], "algo": "clipped", "n_step": 3},
     ],
@@ -118,6 +120,19 @@ def test_an_auxiliary_loss_sees_single_transitions_and_trains_its_own_weights(mo
         )
     }
     assert seen == {(0, 0, False), (1, 1.4, True), (0, 2, True), (1, -4, True)}
+
+
+def test_the_built_in_reward_prediction_has_no_units_and_skips_what_is_no_transition():
+    module = RewardPrediction(1, 2)
+    module.rewards.weight.data, module.rewards.bias.data = (
+        torch.tensor([[1.0], [2]]),
+        torch.zeros(2),
+    )
+    batch = dict(
+        features=torch.ones(3, 1), action=torch.tensor([0, 1, 1]),
+        reward=torch.tensor([4e6, -2e6, 9e9]), valid=torch.tensor([True, True, False]),
+    )  # fmt: skip
+    assert module(Batch(batch)).item() == pytest.approx((0 + 2.5**2 + 0) / 3)
 
 
 def test_pytorchs_adam_learns_what_the_built_in_one_does():

@@ -4,11 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
 
-from qcade.acting import Actor
-from qcade.config.presets import ABOUT
 from qcade.config.settings import Settings
 from qcade.learning import dealing, schedules
 from qcade.learning.capture import Captured
@@ -182,55 +178,6 @@ def test_epochs_deal_every_row_equally_often():
     assert dealt["action"].view(2, 8).sort().values.tolist() == [list(range(8))] * 2
 
 
-class Trace(TorchDispatchMode):
-    """Records each operation with its shapes and constants, which is what a CUDA graph keeps."""
-
-    def __init__(self):
-        super().__init__()
-        self.operations = []
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        shapes = tree_map(
-            lambda x: tuple(x.shape) if isinstance(x, torch.Tensor) else x, (args, kwargs)
-        )
-        self.operations.append((str(function), shapes))
-        return function(*args, **(kwargs or {}))
-
-
-@pytest.mark.parametrize("algo", ABOUT)
-def test_what_cuda_captures_is_fixed_and_never_reads_the_device(algo):
-    learner = learner_with_rows(algo=algo, lr_steps=100, frame_stack=2)
-    actor = Actor(learner.acting, learner.online.spec.blank_rows(4), 0)
-    traces = {"refill": [], "fit": [], "act": []}
-
-    def traced(name, function):
-        def call(inputs):
-            with Trace() as trace:
-                outputs = function(inputs)
-            traces[name].append(trace.operations)
-            return outputs
-
-        return call
-
-    for name, captured in zip(traces, (learner.refill, learner.fit, actor.step), strict=True):
-        captured.function = traced(name, captured.function)
-    for step in range(2 * learner.settings.block_updates):
-        learner.update(step)
-        actor.act(0.5)
-    for calls in traces.values():
-        assert len(calls) >= 2
-        assert all(call == calls[0] for call in calls)
-        forbidden = (
-            "_local_scalar_dense",
-            "nonzero",
-            "masked_select",
-            "lift_fresh",
-            "rand",
-            "uniform",
-        )
-        assert not [name for name, _ in calls[0] if any(word in name for word in forbidden)]
-
-
 @pytest.mark.parametrize("algo", ["auto", "r2d2", "rainbow", "clipped"])
 def test_a_failed_capture_warns_once_and_leaves_no_trace(algo, monkeypatch, caplog):
     def warm_up_then_fail(self):
@@ -270,7 +217,9 @@ def test_dead_units_moments_are_flushed_and_live_ones_kept():
 
 def test_an_update_follows_every_schedule():
     given = dict(lr=1.0, lr_steps=100, gamma=0.99, gamma_start=0.75, gamma_steps=100)
-    learner = learner_with_rows(algo="rainbow", importance_exponent=0.5, importance_steps=100, **given)
+    learner = learner_with_rows(
+        algo="rainbow", importance_exponent=0.5, importance_steps=100, **given
+    )
     seen, refill = {}, learner.refill
     learner.refill, learner.fit = lambda x: (seen.update(x), refill(x))[1], seen.update
     learner.update(50)

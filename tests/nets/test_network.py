@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from qcade.config.settings import Settings
 from qcade.nets.bodies import build_body
-from qcade.nets.encoders import Image, OneHot, Vector
+from qcade.nets.encoders import CategoryGrid, Image, OneHot, Vector
 from qcade.nets.heads import Head
 from qcade.nets.layers import NoisyLinear, SpectralConv
 from qcade.nets.memory import Memory
@@ -181,7 +181,7 @@ def test_building_a_network_leaves_the_users_generator_alone():
 
 
 @pytest.mark.parametrize("stack", [1, 4])
-def test_the_processors_shortcuts_change_nothing(stack, monkeypatch):
+def test_the_cpus_shortcuts_change_nothing(stack, monkeypatch):
     spec = spec_of((20, 30), "image", "uint8")
     member = QNetwork(spec, Settings(torso="small", frame_stack=stack)).each[0]
     inputs = {"obs.obs": torch.randint(256, (3, 50, stack, 20, 30), dtype=torch.uint8)}
@@ -189,3 +189,9 @@ def test_the_processors_shortcuts_change_nothing(stack, monkeypatch):
         fast = member(inputs)[0]
         monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
         assert_close(fast, member(inputs)[0])
+
+
+def test_a_grid_of_ids_has_a_plane_for_each_and_a_large_id_stays_distinct():
+    field = Field("obs", (), "image", (1, 3), "uint8", categories=4)
+    planes = CategoryGrid(field, Settings())(torch.tensor([[[[1, 3, 12]]]], dtype=torch.uint8))
+    assert planes[0, :, 0].T.tolist() == [[0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 0, 2]]

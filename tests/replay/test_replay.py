@@ -108,3 +108,15 @@ def test_each_frame_is_stored_once():
     spec = spec_of((84, 84), "image", "uint8")
     held = sum(column.nbytes for column in Ring(spec, 100, 4).columns.values())
     assert held / 100 == row_bytes(spec) == 84 * 84 + 13
+
+
+def test_windows_can_be_aimed_at_the_rows_before_a_place():
+    spec = spec_of((1,))
+    ring = Ring(spec, 300, 3)
+    for _ in range(130):
+        ring.append(spec.blank_rows(3))
+    sampler = Uniform(ring, Settings(window=4, num_envs=3))
+    places = torch.tensor([[100, 2], [100, 1], [35, 0], [129, 1]])
+    uniforms = sampler.leading_to(places, torch.tensor([0, 0.5, 0.5, 0], dtype=torch.float64))
+    windows = sampler.sample(uniforms, torch.tensor(sampler.bounds()), torch.tensor(0.0))
+    assert (windows.starts.tolist(), windows.envs.tolist()) == ([99, 75, 30, 125], [2, 1, 0, 1])

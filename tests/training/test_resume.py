@@ -137,7 +137,7 @@ def test_a_changed_environment_file_is_pointed_out(caplog):
     assert "moved.py has changed" in caplog.text
 
 
-def test_a_run_from_a_gpu_moves_to_the_processor(caplog):
+def test_a_run_from_a_gpu_moves_to_the_cpu(caplog):
     qcade.train("CartPole-v1", out="run", **QUICK)
     config = Path("run/config.toml")
     config.write_text(config.read_text().replace('device = "cpu"', 'device = "cuda:99"'))

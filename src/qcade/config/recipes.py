@@ -83,21 +83,21 @@ SMALLEST_BUDGET = 5_000  # a smaller one gets the same recipe
 FEWEST_UPDATES = 4_000
 LARGE_BUDGET = 2_000_000
 # On one core of a modest laptop, with its share of acting and of valuing a block.
-_UPDATE_SECONDS = {"mlp": 0.005, "grid": 0.012, "board": 0.02}
+_UPDATE_SECONDS = {"mlp": 0.005, "grid": 0.012}
 
 
-def fitted_to_budget(recipe: Choices, steps: int) -> Choices:
-    """A small budget learns early and reuses each step many times. A large one gets a larger
-    network and replay, and a lower learning rate."""
+def fitted_to_budget(recipe: Choices, steps: int, updates: int) -> Choices:
+    """A small budget learns early and reuses each step many times, to make `updates` in all. A
+    large one gets a larger network and replay, and a lower learning rate."""
     steps = max(steps, SMALLEST_BUDGET)
     fitted: Choices = dict(
-        steps_per_update=min(recipe["steps_per_update"], max(1.0, steps // FEWEST_UPDATES)),
+        steps_per_update=min(recipe["steps_per_update"], max(1.0, steps // updates)),
         num_envs=min(recipe["num_envs"], max(4, steps // 2_000)),
         learning_starts=min(recipe["learning_starts"], steps // 20),
         epsilon_steps=min(max(recipe["epsilon_steps"], steps // 20), steps // 4),
         eval_every=min(recipe["eval_every"], round(steps // 5, -3)),
         lr_steps=steps,
-        curiosity_steps=steps * 2 // 3,
+        curiosity_steps=steps * 9 // 10,
     )
     if steps >= LARGE_BUDGET and "lr_steps" not in recipe:
         wider = tuple(2 * width for width in recipe["hidden"])
@@ -105,11 +105,12 @@ def fitted_to_budget(recipe: Choices, steps: int) -> Choices:
     return recipe | fitted
 
 
-def affordable_steps(recipe: Choices, minutes: float, step_seconds: float, cores: int) -> int:
-    """About how many steps fit, where one environment takes `step_seconds` for each."""
+def affordable(recipe: Choices, minutes: float, step_seconds: float, cores: int) -> tuple[int, int]:
+    """About how many steps and updates fit, where an environment's step takes `step_seconds`."""
     update_seconds = _UPDATE_SECONDS.get(recipe["torso"], 0.02)
     if recipe["torso"] == "mlp":
         update_seconds *= max(recipe["hidden"]) / 128
-    # Slow environments share the cores with the learner, and a sixth of the time is evaluation.
-    each = max(step_seconds / max(1, cores - 0.5), update_seconds / recipe["steps_per_update"])
-    return max(1, int(float(f"{50 * minutes / each:.2g}")))
+    # The learner takes one core, and a sixth of the time is evaluation.
+    each = max(step_seconds / max(1, cores - 1), update_seconds / recipe["steps_per_update"])
+    steps, updates = (max(1, int(float(f"{50 * minutes / x:.2g}"))) for x in (each, update_seconds))
+    return steps, min(updates, FEWEST_UPDATES)

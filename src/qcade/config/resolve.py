@@ -110,11 +110,18 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     return overlay(recipe, own)
 
 
-def _auto_follows(recipe: Choices, given: Choices, steps: int) -> Choices:
+def _auto_follows(
+    recipe: Choices, given: Choices, cores: int, time_step: Callable[[], float] | None
+) -> Choices:
+    steps, updates = (recipe | given)["steps"], recipes.FEWEST_UPDATES
+    if time_step and given.keys() & {"steps", "episodes", "minutes", "offline"} == {"minutes"}:
+        steps, updates = recipes.affordable(recipe, given["minutes"], time_step(), cores)
     # A sweep may hold a recipe from before these settings, which must stay as it was.
     if "eval_share" in recipe:
-        recipe = recipes.fitted_to_budget(recipe, steps)
+        recipe = recipes.fitted_to_budget(recipe, steps, updates)
         recipe["cut_n_step"] = (recipe | given)["cut_traces"]
+        if given.get("memory", "none") != "none":
+            recipe["auxiliary"] = "reward"
     recipe = recipe | {
         "learning_starts": min(recipe["learning_starts"], steps // 4),
         "epsilon_steps": min(recipe["epsilon_steps"], steps // 2),
@@ -186,7 +193,7 @@ def _data_follows(chosen: Settings) -> Choices:
     if not chosen.demos:
         return {}
     # The agent starts with its teacher's policy, so it has less need of random actions.
-    steps = max(chosen.steps or 0, recipes.SMALLEST_BUDGET)
+    steps = max(chosen.lr_steps or chosen.steps or 0, recipes.SMALLEST_BUDGET)
     return dict(
         demo_updates=min(1_000, steps // 10),
         margin_steps=max(chosen.epsilon_steps, steps // 10),
@@ -247,10 +254,7 @@ def resolve(
         given = {"stop_on": "train_mean", **given}
     preset = dict(pinned or defaults(given, spec, suits_tuning(given)))
     if algo == "auto":
-        steps = (preset | given)["steps"]
-        if time_step and given.keys() & {"steps", "episodes", "minutes", "offline"} == {"minutes"}:
-            steps = recipes.affordable_steps(preset, given["minutes"], time_step(), cores)
-        preset = _auto_follows(preset, given, steps)
+        preset = _auto_follows(preset, given, cores, time_step)
     preset |= _followers(preset, given, spec)
     if given.keys() & {"episodes", "minutes"}:
         preset["steps"] = None

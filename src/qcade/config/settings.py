@@ -87,8 +87,8 @@ class Settings:
         "auto", "of convolutional torsos; auto is bfloat16 where the hardware has it")
     capture: bool = setting(True, "run acting and learning as CUDA graphs")
 
-    torso: str = setting("mlp", "for images: nature, small, grid, board, impala or mlp; or "
-                         "file.py:Name", section="Network")
+    torso: str = setting("mlp", "for images: nature, small, grid, impala or mlp; or file.py:Name",
+                         section="Network")
     hidden: tuple[int, ...] = setting((128, 128), "widths of the dense layers", 1, 65_536)
     head_layers: int = setting(0, "how many of the last hidden layers sit in the head, once for "
                                "each dueling stream", 0, 64)
@@ -134,8 +134,8 @@ class Settings:
     cut_n_step: bool = setting(False, "end an n-step return there too")
     next_value: str = setting("max", "how the next state is valued; soft is Munchausen",
                               built_in=("max", "double", "clipped", "soft"))
-    auxiliary: str = setting("none", "a module that adds a loss on the features",
-                             built_in=("none",))
+    auxiliary: str = setting("none", "a loss on the features; reward predicts each step's",
+                             built_in=("none", "reward"))
     soft_temperature: float = setting(0.03, "Munchausen's tau", positive=True)
     soft_bonus: float = setting(0.9, "Munchausen's alpha", 0, 1)
     value_rescaling: bool = setting(False, "learn R2D2's square root of the value")

@@ -19,9 +19,10 @@ from qcade.state import Array, State, derived_seed
 
 class Rule:
     setting: str
+    built_ins: dict[str, Any] = {}
 
     def __init__(self, name: str) -> None:
-        self.code = user_code.find(self.setting, name)
+        self.code = self.built_ins.get(name) or user_code.find(self.setting, name)
         self.label = f"The {self.setting} {name.removeprefix(user_code.UNSAVED)}"
 
     @contextlib.contextmanager
@@ -121,12 +122,28 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+class RewardPrediction(nn.Module):
+    """The built-in auxiliary loss (Jaderberg et al. 2017). A memory learns what to keep far sooner
+    from the next reward than from a long return, in which that reward is lost among the rest."""
+
+    def __init__(self, features: int, actions: int) -> None:
+        super().__init__()
+        self.rewards = nn.Linear(features, actions)
+
+    def forward(self, batch: Batch) -> Tensor:
+        predicted = self.rewards(batch.features).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        paid = torch.where(batch.valid, batch.reward, 0)
+        errors = predicted - paid / paid.abs().amax().clamp(min=1e-30)  # in no units
+        return torch.where(batch.valid, errors, 0).square().mean()
+
+
 class Auxiliary(Rule):
     setting = "auxiliary"
+    built_ins = {"reward": RewardPrediction}
 
     def __init__(self, name: str, features: int, actions: int, seed: int, device: Any) -> None:
         super().__init__(name)
-        self.seed, self.device = seed, device
+        self.seed, self.device, self.built_in = seed, device, name in self.built_ins
         with self.blamed(), _seeded(seed, device):
             module = self.code(features, actions)
         if not isinstance(module, nn.Module):
@@ -134,6 +151,9 @@ class Auxiliary(Rule):
         self.module = module.to(device)
 
     def __call__(self, batch: Tensors, update: int) -> Tensor:
+        if self.built_in:  # it needs no checks, so it can be captured
+            loss: Tensor = self.module(Batch(batch))
+            return loss
         with self.blamed(), _seeded(self.seed + 1 + update, self.device):
             result = self.module(Batch(batch))
         return self.differentiable(self.checked(result, (), batch["features"]))

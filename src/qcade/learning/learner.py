@@ -20,7 +20,7 @@ from qcade.nets.layers import SpectralConv
 from qcade.nets.network import QNetwork, Tensors
 from qcade.nets.torsos import sharing_chunks
 from qcade.replay.ring import Ring
-from qcade.replay.sampling import StoredWindows, build_sampler
+from qcade.replay.sampling import StoredWindows, Uniform, build_sampler
 from qcade.state import State, derived_seed
 
 FLUSH_UPDATES = 128
@@ -56,6 +56,8 @@ class Learner:
         self.targets = Targets(online, self.target, ring, settings)
         self.head = self.targets.head
         self.generator = torch.Generator().manual_seed(derived_seed(settings.seed, "learning"))
+        # While rewards are rare, this share of the windows lead up to one of them, by row and env.
+        self.rare_share, self.rare_rewards = 0.0, list[list[int]]()
         self.updates = 0
         self.block: Tensors = {}
         self.used = settings.block_updates
@@ -86,7 +88,7 @@ class Learner:
         capture = settings.capture and ring.device.type == "cuda"
         capture &= not any(":" in getattr(settings, name) for name in _USERS_RULES)
         changed = [*self._tensors().values(), *self.target_weights]
-        changed += [optimizer.all_weights for optimizer in self.optimizers]
+        changed += [optimizer.all_weights for optimizer in self.all_optimizers]
         self.refill = Captured(self._refill, ring.device, changed, capture)
         self.fit = Captured(self._fit, device, changed, capture)
 
@@ -139,6 +141,10 @@ class Learner:
             "gamma": torch.tensor(schedules.gamma_at(step, settings)),
             **self.head.draw_fractions(self.generator, 1, windows),
         }
+        if self.rare_rewards and type(self.sampler) is Uniform:
+            share = inputs["windows"][: round(self.rare_share * windows)]
+            picks = torch.randint(len(self.rare_rewards), share.shape, generator=self.generator)
+            share.copy_(self.sampler.leading_to(torch.tensor(self.rare_rewards)[picks], share))
         if self.stored:
             inputs["stored"] = torch.rand(windows, generator=self.generator, dtype=torch.float64)
             inputs["share"] = torch.tensor(settings.demo_share if bounds[1] else 1.0)

@@ -18,9 +18,7 @@ _CONVOLUTIONS: dict[str, list[tuple[int, tuple[int, int], int]]] = {
     "nature": [(32, (8, 8), 4), (64, (4, 4), 2), (64, (3, 3), 1)],
     "small": [(16, (6, 6), 4), (32, (3, 4), 2)],
     "grid": [(16, (3, 3), 1)],
-    "board": [(64, (4, 4), 1)],
 }
-_LEAST_PADDING = {"board": 1}  # so that a line along an edge looks like any other
 BUILT_IN = (*_CONVOLUTIONS, "impala", "mlp")
 
 
@@ -93,7 +91,7 @@ def _convolutions(name: str, shape: tuple[int, ...], norm: bool) -> tuple[nn.Mod
         for axis, reach in enumerate(kernel):
             # Without padding, a stride that does not divide the side drops its last pixels.
             short = reach - sides[axis] if sides[axis] < reach else (reach - sides[axis]) % stride
-            padding.append(max(math.ceil(short / 2), _LEAST_PADDING.get(name, 0)))
+            padding.append(math.ceil(short / 2))
             sides[axis] = (sides[axis] + 2 * padding[-1] - reach) // stride + 1
         layers += [nn.Conv2d(channels, width, kernel, stride, (padding[0], padding[1]))]
         layers += [_ChannelNorm(width) if norm else nn.ReLU(inplace=True)]

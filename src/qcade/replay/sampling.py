@@ -10,6 +10,7 @@ from qcade.replay.ring import Ring
 from qcade.replay.sum_tree import SumTree
 
 LEAST_ERROR = 1e-6
+LEAD_ROWS = 48
 
 
 class Windows(NamedTuple):
@@ -38,6 +39,13 @@ class Uniform:
         """One window for each float64 in [0, 1)."""
         picks = (uniforms * (bounds[1] * self.ring.envs)).long()
         return Windows(bounds[0] + picks // self.ring.envs * self.stride, picks % self.ring.envs)
+
+    def leading_to(self, places: Tensor, uniforms: Tensor) -> Tensor:
+        """The uniforms that `sample` turns into windows shortly before these (row, env) pairs."""
+        (first, count), settings = self.bounds(), self.settings
+        starts = places[:, 0] - settings.burn_in - 1 - (uniforms * LEAD_ROWS).long()
+        positions = ((starts - first) // self.stride).clamp(0, count - 1)
+        return (positions * self.ring.envs + places[:, 1] + 0.5).double() / (count * self.ring.envs)
 
     def update(self, slots: Tensor, errors: Tensor) -> None:
         """Called with the errors of windows that had slots."""

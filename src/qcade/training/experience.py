@@ -115,8 +115,10 @@ class Experience:
         return (self.ring.count - self.settings.window_rows) % self.settings.window == 0
 
     def update(self) -> None:
-        self.learner.update(self.progress.steps)
-        self.explorer.update(self.progress.steps)
+        learner, step = self.learner, self.progress.steps
+        self.explorer.update(step)
+        learner.rare_share, learner.rare_rewards = self.explorer.rare_rewards(step)
+        learner.update(step)
 
     def append(self, tick: Tick | None = None) -> None:
         """Adds the runner's newest rows to the replay."""

@@ -13,6 +13,8 @@ from qcade.state import Array, State
 WEIGHTS = (4.0, 16.0, 1.0, 64.0)
 LARGEST_SHARE = 0.75  # the other environments always play for the game's own reward
 LEAST_EPSILON = 0.02
+RARE_SHARE = 0.3
+MOST_PLACES = 64
 DENSE_RATE = 0.01  # of rewards a step
 
 
@@ -27,6 +29,7 @@ class Explorer:
         self.active = self.settings.curiosity > 0
         self.gains = self.endings = 0
         self.every_step_costs = True
+        self.places: list[list[int]] = []  # the row and environment of each recent reward
         self.learner: NoveltyLearner | None = None
         self.weights = self.settings.curiosity * np.resize(WEIGHTS, len(rows))
 
@@ -36,17 +39,30 @@ class Explorer:
         return self.gains + (self.endings if self.every_step_costs else 0)
 
     def notice_rewards(self, rows: Array) -> None:
-        if self.active:
-            rewards = rows["reward"].sum(1)[rows["age"] > 0]
-            self.gains += int(np.count_nonzero(rewards > 0))
-            self.endings += int(np.count_nonzero(rows["terminal"]))
-            self.every_step_costs &= bool((rewards < 0).all())
+        """`rows` are the ring's newest."""
+        if not self.active:
+            return
+        rewards = rows["reward"].sum(1)
+        self.every_step_costs &= bool((rewards[rows["age"] > 0] < 0).all())
+        self.gains += int(np.count_nonzero(rewards > 0))
+        self.endings += int(np.count_nonzero(rows["terminal"]))
+        found = rows["terminal"] if self.every_step_costs else rewards > 0
+        self.places += [[self.ring.count - 1, env] for env in found.nonzero()[0].tolist()]
+        self.places = [x for x in self.places[-MOST_PLACES:] if x[0] > self.ring.oldest]
+
+    def _share_left(self, step: int) -> float:
+        left = 1 - elapsed(step, self.settings.curiosity_steps) ** 2
+        return left * (1 - elapsed(self.found, self.settings.curiosity_rewards))
 
     def curious_count(self, step: int) -> int:
-        settings = self.settings
-        left = 1 - elapsed(step, settings.curiosity_steps)
-        left *= 1 - elapsed(self.found, settings.curiosity_rewards)
-        return round(LARGEST_SHARE * left * len(self.rows)) if self.active else 0
+        return round(LARGEST_SHARE * self._share_left(step) * len(self.rows))
+
+    def rare_rewards(self, step: int) -> tuple[float, list[list[int]]]:
+        """A reward found once would be drawn too seldom to teach, so the agent's learner favours
+        the way there. That overrates a lucky reward, and so it ends with the curiosity."""
+        if self.learner is None or not self.settings.curiosity_rewards:
+            return 0.0, []
+        return RARE_SHARE * self._share_left(step), self.places
 
     def _build(self) -> NoveltyLearner:
         self.learner = NoveltyLearner(self.settings, self.network.spec, self.ring)
@@ -78,7 +94,7 @@ class Explorer:
         return q + weights[:, None] * self.actor.q_values(), np.where(curious, own_epsilon, epsilon)
 
     def state_dict(self) -> State:
-        names = ("active", "gains", "endings", "every_step_costs")
+        names = ("active", "gains", "endings", "every_step_costs", "places")
         state: State = {"counters": {name: getattr(self, name) for name in names}}
         if self.learner:
             state |= {"learner": self.learner.state_dict(), "actor": self.actor.state_dict()}

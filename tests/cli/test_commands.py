@@ -157,6 +157,6 @@ def test_a_terminal_gets_a_live_bar():
 
 @pytest.mark.parametrize(("more", "applies"), [([], True), (["--flicker", "0.1"], False)])
 def test_a_recipe_for_the_environment_applies_and_is_announced(cli, more, applies):
-    messages = cli("train", "MountainCar-v0", *FLAGS, "--eval-episodes=0", "--out=run", *more)[2]
-    assert ("recipe for MountainCar-v0" in messages) == applies
-    assert ("epsilon_hold = 100" in Path("run/config.toml").read_text()) == applies
+    messages = cli("train", "Snake", *FLAGS, "--eval-episodes=0", "--out=run", *more)[2]
+    assert ("recipe for Snake" in messages) == applies
+    assert ("epsilon_end = 0.002" in Path("run/config.toml").read_text()) == applies

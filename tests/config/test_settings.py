@@ -48,7 +48,7 @@ def test_lists(typed):
         ({"algo": "rainbw"}, "Did you mean rainbow"),
         ({"dueling": "maybe"}, "true or false"),
         ({"n-step": 2, "n_step": 3}, "given twice"),
-        ({"env_args": {"size": object()}}, "cannot hold"),
+        ({"optimizer_args": {"size": object()}}, "cannot hold"),
     ],
 )
 def test_bad_values(raw, message):

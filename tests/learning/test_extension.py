@@ -58,7 +58,7 @@ def rules():
     ids=str,
 )
 def test_a_rule_changes_the_run_and_resumes_exactly(own):
-    settings = QUICK | {"lr_steps": 400} | {k: v for k, v in own.items() if k not in OWN}
+    settings = QUICK | {"steps_per_update": 8} | {k: v for k, v in own.items() if k not in OWN}
     qcade.train(toys.Walk, out="built-in", **settings)
     qcade.train(toys.Walk, out="straight", **settings | own)
     qcade.train(toys.Walk, out="parts", on_metrics=lambda x: x["step"] < 200, **settings | own)

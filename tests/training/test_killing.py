@@ -18,6 +18,7 @@ from tests.builders import QUICK, as_flags, results
 from tests.waiting import gone, wait_until
 
 SETTINGS = QUICK | {"steps": 4000, "checkpoint_every": 300, "replay_size": 500, "workers": 1}
+SETTINGS |= {"steps_per_update": 16}
 ENV = f"{toys.FILE}:Walk"
 COMMAND = ["train", ENV, *as_flags(SETTINGS), "--out", "my run", "--resume", "--json"]
 

@@ -10,9 +10,10 @@ from qcade.replay.ring import Ring
 from qcade.state import Array, State
 
 # No one weight suits every game, so neighbouring environments try several.
-WEIGHTS = (4.0, 16.0, 1.0, 64.0)
+WEIGHTS = (4.0, 0.25, 16.0, 1.0)
 LARGEST_SHARE = 0.75  # the other environments always play for the game's own reward
 LEAST_EPSILON = 0.02
+OTHERS_EPSILON = 0.15  # a greedy policy that has seen few rewards would only go in circles
 RARE_SHARE = 0.3
 MOST_PLACES = 64
 DENSE_RATE = 0.01  # of rewards a step
@@ -87,11 +88,14 @@ class Explorer:
         if self.learner is None:
             return q, epsilon
         curious = np.arange(len(q)) < self.curious_count(step)
-        weights = np.where(curious, self.weights / float(self.network.reward_scale), 0)
+        # Once rewards are found, novelty mostly keeps a half-learned policy out of loops.
+        fading = 1 + self.found if self.settings.curiosity_rewards else 1
+        weights = np.where(curious, self.weights / fading / float(self.network.reward_scale), 0)
         # No learned value says where an untried action leads, so new places are tried at random.
         visits = self.learner.novelty.visits(self.actor.row).cpu().numpy()
         own_epsilon = (q.shape[1] / (1 + visits)).clip(LEAST_EPSILON, 1)
-        return q + weights[:, None] * self.actor.q_values(), np.where(curious, own_epsilon, epsilon)
+        epsilons = np.where(curious, own_epsilon, np.maximum(epsilon, OTHERS_EPSILON))
+        return q + weights[:, None] * self.actor.q_values(), epsilons
 
     def state_dict(self) -> State:
         names = ("active", "gains", "endings", "every_step_costs", "places")

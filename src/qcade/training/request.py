@@ -81,7 +81,7 @@ def gather(
     for name in code_names(flags).values():
         user_code.remember(name)
     for label, name in code_names(given).items():
-        if label != "env":
+        if label != "env" and name not in code_names(flags).values():
             user_code.require_trust(name, trust)
     source, reading = None, given.get("env_reading", ENV_READING)
     if env is not None:

@@ -6,7 +6,7 @@ import sys
 
 from benchmarks import plot, tables
 
-# Each is a module's function. Together they take a few hours on 2 cores.
+# Each is a module's function. Together they take more than a day on 2 cores.
 BENCHMARKS = {
     "peer": "stable_baselines.main",
     "tianshou": "races.tianshou",
@@ -25,7 +25,6 @@ BENCHMARKS = {
     "pair": "atari.pair",
     "checkpoints": "replay.checkpoints",
     "priorities": "replay.priorities",
-    "classics": "learning.classics",
     "presets": "learning.presets",
     "efficient": "learning.efficient",
     "quantiles": "learning.quantiles",

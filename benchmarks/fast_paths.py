@@ -16,13 +16,10 @@ from qcade.spec import Actions, Field, Spec
 
 ACTIONS = Actions((4,), (0,), None, "int64")
 VECTOR = Spec((Field("obs", (), "vector", (8,), "float32"),), ACTIONS)
-ATARI = Spec((Field("obs", (), "image", (84, 84), "uint8"),), ACTIONS, family="atari")
 # The call to take away, and the work whose time is compared.
 CASES = {
     "gradients by hand, `auto` on a vector": ("_norm_backward", VECTOR, {}),
     "gradients by hand, `dqn` on a vector": ("_norm_backward", VECTOR, {"algo": "dqn"}),
-    "fused Adam, `auto` on a vector": ("fused_adam", VECTOR, {}),
-    "fused Adam, the Nature network": ("fused_adam", ATARI, {"algo": "dqn", "optimizer": "adam"}),
 }
 ROUNDS = 15
 

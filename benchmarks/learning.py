@@ -1,12 +1,10 @@
-"""Scores: defaults on the classic tasks, every preset, and agents with memory."""
+"""Scores: every preset, and agents with memory."""
 
 import qcade
 from benchmarks import record, running
 from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, FIRST_SEED, LANDER, Cue, seeds
 from qcade.config.presets import ABOUT
 
-# Gymnasium's thresholds. Taxi's is 8, above the optimal policy's mean of 7.9.
-CLASSICS = {"Acrobot-v1": -100, "MountainCar-v0": -110, "FrozenLake-v1": 0.7, "Taxi-v4": 7.5}
 MINATAR_PRESETS = ("dqn", "rainbow", "munchausen", "pqn", "auto")
 # No action there changes what comes next, so a long horizon would only add noise.
 POPGYM = dict(memory="gru", gamma=0.5, stop_at=0.9, steps=10**6)
@@ -28,12 +26,6 @@ def _race(race, seed, **settings):
         race.env, seed=seed, stop_at=race.goal, eval_every=race.eval_every,
         eval_episodes=EVAL_EPISODES, **settings,
     )  # fmt: skip
-
-
-def classics():
-    for env, goal in CLASSICS.items():
-        settings = dict(stop_at=goal, steps=300_000, eval_every=10_000, eval_episodes=100)
-        record.save("classics", env, running.measure(env, 200, seed=FIRST_SEED, **settings))
 
 
 def presets():

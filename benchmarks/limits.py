@@ -1,14 +1,12 @@
-"""How fast the environments step with no learner, which no training can beat."""
+"""How fast the emulators step with no learner, which no training can beat."""
 
 import os
 import time
 
-import gymnasium
 import numpy as np
 from ale_py import AtariVectorEnv
 
 from benchmarks import record
-from benchmarks.tasks import CARTPOLE, LANDER
 
 
 def _speed(envs, steps):
@@ -24,8 +22,6 @@ def _speed(envs, steps):
 
 
 def main():
-    for race, steps in ((CARTPOLE, 400_000), (LANDER, 40_000)):
-        record.save("limits", race.env, _speed(gymnasium.make_vec(race.env, 16), steps))
     cores = os.cpu_count()
     emulators = AtariVectorEnv("pong", 8 * cores, num_threads=cores)
     record.save("limits", "Pong", _speed(emulators, 20_000 * cores))

@@ -62,69 +62,33 @@ def races():
                     median(run["command_seconds"] - run["seconds"] for run in runs),
                 )
             yield (
-                f"{race.env} to {race.goal}" * (who not in PEERS), who, solved(runs),
+                "" if who in PEERS else f"{race.env} to {race.goal}", who, solved(runs),
                 f"{middle(runs, 'steps'):,.0f}", f"{middle(runs, 'train_seconds'):.1f}",
                 each(runs, "train_seconds", ".1f"), *(f"{seconds:.1f}" for seconds in rest),
             )  # fmt: skip
 
 
-def targets():
-    yield "Work", "Target", "Measured"
-    for race, times in ((CARTPOLE, 20), (LANDER, 10)):
-        runs = group("races", race.env)
-        peer = min(middle(group(name, race.env), "train_seconds") for name in PEERS.values())
-        yield (
-            f"{race.env}, training time",
-            f"{times} times less than the best peer; all {race.seeds} seeds solve",
-            f"{peer / middle(runs, 'train_seconds'):.0f} times; {solved(runs)}",
-        )
-    pong, bare = group("atari", "Pong"), figures("limits")["Pong"]["steps_per_second"]
-    whole, training = middle(pong, "command_seconds"), middle(pong, "train_seconds")
-    on_gpu = record.load("atari")["machine"]["gpu"]
-    yield (
-        "Pong to +18 on a processor, the whole command",
-        f"500,000 steps of the bare emulators: {500_000 / bare:.0f} s",
-        "not measured" if on_gpu else f"{whole:.0f} s",
-    )
-    ours = figures("atari")["equal settings"]["steps_per_second"]
-    peers = {who: _peers_pong_speed(name) for who, name in PEERS.items()}
-    beside = " and ".join(f"{who}'s {speed:.0f}" for who, speed in peers.items())
-    yield (
-        "Pong steps per second at equal settings",
-        "2 times the best peer; 3 with native bfloat16",
-        f"{ours / max(peers.values()):.2f} times: {ours:.0f} beside {beside}",
-    )
-    speed = median(run["steps"] / run["train_seconds"] for run in pong)
-    yield (
-        "Pong to +18, one GPU and 16 cores",
-        "15 s of training, 30 s in all",
-        f"{training:.0f} s and {whole:.0f} s" if on_gpu else "not measured: no GPU",
-    )
-    yield (
-        "Steps per second while learning, on that machine",
-        "70% of the bare emulators, 100 times Stable-Baselines3",
-        f"{speed / bare:.0%} and {speed / peers['Stable-Baselines3']:.0f} times"
-        if on_gpu
-        else "not measured: no GPU",
-    )
-    yield "Breakout after 250,000 steps", "30", f"{figures('atari')['Breakout']['early_test']:.1f}"
+def equal_settings():
     held = figures("atari")["bare/Phoenix"]["bytes_per_transition"]
     theirs = group("stable_baselines", "Pong")[0]["bytes_per_transition"]
-    yield (
-        "Replay bytes per 84 by 84 transition",
-        "7,200",
-        f"{held:,.0f} beside Stable-Baselines3's {theirs:,.0f}",
-    )
-    yield "`qcade --help`", "0.3 s", f"{figures('races')['help']['seconds']:.2f} s"
+    yield "Who", "Pong steps per second at equal settings", "Replay bytes per 84 by 84 transition"
+    yield "qcade", f"{figures('atari')['equal settings']['steps_per_second']:.0f}", f"{held:,.0f}"
+    for (who, name), size in zip(PEERS.items(), (f"{theirs:,.0f}", "not measured"), strict=True):
+        yield who, f"{_peers_pong_speed(name):.0f}", size
+
+
+def cluster():
+    found = figures("cluster")["sleeper"]
+    yield "Steps per second, 1 worker", "32 workers", "Speed-up"
+    speeds = (f"{found[f'steps_per_second_{count}']:,.0f}" for count in (1, 32))
+    yield *speeds, f"{found['speed_up']:.1f}"
 
 
 def limits():
     yield "Environment", "Steps per second with no learner", "qcade, while learning"
-    for env, bare in figures("limits").items():
-        runs = group("atari" if env == "Pong" else "races", env)
-        speed = median(run["steps"] / run["train_seconds"] for run in runs)
-        share = speed / bare["steps_per_second"]
-        yield env, f"{bare['steps_per_second']:,.0f}", f"{speed:,.0f} ({share:.0%})"
+    bare = figures("limits")["Pong"]["steps_per_second"]
+    speed = median(run["steps"] / run["train_seconds"] for run in group("atari", "Pong"))
+    yield "Pong", f"{bare:,.0f}", f"{speed:,.0f} ({speed / bare:.0%})"
 
 
 def pong():
@@ -257,12 +221,6 @@ def replay():
     yield "Stored LSTM state, added to a pixel replay", "under 5%", shares
 
 
-def classics():
-    yield "Task", "Solved", "Steps", "Score on 100 episodes", "On 200 fresh ones"
-    for env, run in figures("classics").items():
-        yield env, solved([run]), f"{run['steps']:,}", f"{run['score']:.2f}", f"{run['test']:.2f}"
-
-
 def presets():
     yield "Preset", "Solved", "Steps", "CPU seconds"
     for algo, run in figures("presets").items():
@@ -275,7 +233,7 @@ def variants():
         ("LunarLander to 200", "Stable-Baselines3", group("stable_baselines", LANDER.env), False),
         ("", "`efficient`", list(figures("efficient").values()), False),
         (
-            "CartPole to 475, equal settings",
+            "CartPole to 475",
             "sb3-contrib's QR-DQN",
             group("stable_baselines", "qrdqn"),
             True,

@@ -42,10 +42,7 @@ def learner_with_rows(**given):
         ("rmsprop", lambda weights: torch.optim.RMSprop(weights, 0.01, 0.95, 1e-20, centered=True)),
     ],
 )
-@pytest.mark.parametrize("fused", [True, False])
-def test_flat_optimizers_match_pytorchs(name, reference, fused, monkeypatch):
-    if not fused:
-        monkeypatch.setattr("qcade.nets.fast_paths.fused_adam", None)
+def test_flat_optimizers_match_pytorchs(name, reference):
     torch.manual_seed(0)
     ours = torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last)
     theirs, x = copy.deepcopy(ours), torch.randn(4, 2, 3, 3)
@@ -97,8 +94,7 @@ def test_an_unknown_network_is_left_to_autograd(given):
 def test_a_pytorch_without_the_private_calls_learns_the_same(monkeypatch):
     quick = learner_with_rows()
     quick.update(0)
-    for name in ("fused_adam", "_norm_backward"):
-        monkeypatch.setattr(f"qcade.nets.fast_paths.{name}", None)
+    monkeypatch.setattr("qcade.nets.fast_paths._norm_backward", None)
     plain = learner_with_rows()
     plain.update(0)
     assert plain.online.each[0].by_hand is None

@@ -260,3 +260,10 @@ def test_borrowing_the_emulators_cores_does_not_change_the_result(monkeypatch):
     assert len(threads) == 1
     assert results(qcade.train("Pong", workers=1, **settings).path) == results(alone.path)
     assert len(threads) > 1
+
+
+def test_a_hard_target_is_copied_on_its_period(monkeypatch):
+    copies = []
+    monkeypatch.setattr("qcade.learning.learner.Learner.copy_to_target", lambda _: copies.append(1))
+    qcade.train(toys.Walk, algo="dqn", target_every=90, **QUICK)
+    assert len(copies) == 400 // 90

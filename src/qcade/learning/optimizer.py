@@ -7,10 +7,10 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from qcade.config.settings import Settings
 from qcade.learning.extension import TorchOptimizer
-from qcade.nets import fast_paths
 
 BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.95
@@ -77,16 +77,9 @@ class Optimizer:
             moment.masked_fill_(moment.abs() < 1e-30, 0)
 
     def _adam(self, lr: Tensor) -> None:
-        if fast_paths.fused_adam is None:
-            self._average(*BETAS)
-            first_share, second_share = self._warmed_shares()
-            spread = (self.second / second_share).sqrt_().add_(self.settings.optimizer_epsilon)
-            self.weights.addcmul_(self.first / spread, lr / first_share, value=-1)
-            return
-        self.steps += 1
-        fast_paths.fused_adam(
+        adam(
             [self.weights], [self.gradient], [self.first], [self.second], [], [self.steps],
-            amsgrad=False, beta1=BETAS[0], beta2=BETAS[1], lr=lr, weight_decay=0.0,
+            fused=True, amsgrad=False, beta1=BETAS[0], beta2=BETAS[1], lr=lr, weight_decay=0.0,
             eps=self.settings.optimizer_epsilon, maximize=False,
         )  # fmt: skip
 
@@ -96,10 +89,6 @@ class Optimizer:
         self.second.mul_(second_decay).addcmul_(
             self.gradient, self.gradient, value=1 - second_decay
         )
-
-    def _warmed_shares(self) -> list[Tensor]:
-        """How much of each moving average comes from gradients, and not from its first zeros."""
-        return [-(self.steps * math.log(beta)).expm1() for beta in BETAS]
 
     def _rmsprop(self, lr: Tensor) -> None:
         """The Nature paper's: centred, with epsilon under the root."""
@@ -111,7 +100,7 @@ class Optimizer:
     def _radam(self, lr: Tensor) -> None:
         """Liu et al. 2020: plain momentum until the variance estimate can be trusted."""
         self._average(*BETAS)
-        first_share, second_share = self._warmed_shares()
+        first_share, second_share = (-(self.steps * math.log(beta)).expm1() for beta in BETAS)
         most = 2 / (1 - BETAS[1]) - 1
         length = most - 2 * self.steps * (1 - second_share) / second_share
         trust = ((length - 4) * (length - 2) * most / ((most - 4) * (most - 2) * length)).sqrt()

@@ -22,7 +22,6 @@ def _kernel(name: str) -> Any:
 
 _relu_backward = _kernel("threshold_backward")
 _norm_backward = _kernel("native_layer_norm_backward")
-fused_adam = getattr(torch, "_fused_adam_", None)
 
 # The derivative of each loss that has a known one, from prediction minus target.
 SLOPES: dict[str, Callable[[Tensor], Tensor]] = {

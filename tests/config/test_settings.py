@@ -77,6 +77,7 @@ def test_names_in_a_list_stay_whole(typed, names):
         ("dueling = False", "lower case"),
         ("lr = .001", "digit on each side"),
         ("env = \u201cPong\u201d", "curly"),
+        ('env =\xa0"Pong"', "non-breaking"),
         ("env: Pong", "YAML"),
         (r'init_from = "C:\Users\me"', "single quotes"),
         ("hidden = (64, 64)", "square brackets"),

@@ -30,6 +30,8 @@ def check_format(version: Any, path: Path) -> None:
 
 # Each is tried on the line that failed. A hint is given only where its pattern shows the cause.
 _TOML_HINTS = (
+    (r"\r", "Its lines end in a bare carriage return. Save it with Unix or Windows line endings."),
+    (r"[\xa0\u200b\u202f]", "The line holds an invisible or non-breaking space. Type it again."),
     (r"[\u2018\u2019\u201c\u201d]", 'Replace the curly quotes with straight ones: ".'),
     (r"^\s*(---|-\s|[\w.-]+\s*:)", "This looks like YAML. TOML writes name = value."),
     (r'"[^"]*\\[^"]*"', "Put a path with backslashes in single quotes: 'C:\\runs'."),

@@ -93,7 +93,7 @@ class Cue(gymnasium.Env):
     def __init__(self, kind):
         self.cue = self.CUES[kind]
         self.observation_space = {
-            "image": spaces.Box(0, 1, (6, 8)),
+            "image": spaces.Box(0, 1, (6, 8, 1)),
             "vector": spaces.Box(0, 1, (6,)),
             "categories": spaces.MultiDiscrete([2] * 6),
         }[kind]

@@ -238,6 +238,12 @@ class FakeGpu(TorchFunctionMode):
     @contextlib.contextmanager
     def installed(self, monkeypatch):
         autocast = torch.autocast
+        # PyTorch's optimisers group tensors in C++, which would see through to the CPU.
+        monkeypatch.setattr(
+            torch.optim.Optimizer,
+            "_group_tensors_by_device_and_dtype",
+            staticmethod(lambda lists, *_: {(lists[0][0].device, lists[0][0].dtype): (lists, [])}),
+        )
         monkeypatch.setattr(torch, "autocast", lambda _, *a, **k: autocast("cpu", *a, **k))
         cuda = {
             "is_available": lambda: True,

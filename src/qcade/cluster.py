@@ -2,12 +2,15 @@
 
 import contextlib
 import logging
+import os
 import pickle
+import secrets
 import socket
 import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,9 +18,10 @@ from urllib.parse import urlsplit
 
 from qcade import user_code
 from qcade.errors import UsageError, import_extra
-from qcade.processes import Host, Worker, WorkerLost, pack
+from qcade.processes import Host, Worker, WorkerLost, pack, read_all, write
 
 CONNECT_SECONDS = 5.0
+LINK_SECONDS = 0.5  # behind a firewall, each worker waits this long once
 # Simulators that wait need no core of their own, so an actor only asks for a node that has some.
 ACTOR_CPUS = 0.01
 # What an HTTP/2 client says first. Ray's servers speak gRPC, and answer with a frame of type 4.
@@ -75,6 +79,25 @@ def _own_files() -> list[tuple[str, str, bytes]]:
     return files
 
 
+def accept_with_secret(server: socket.socket, secret: bytes) -> socket.socket:
+    """The first connection that says the secret. Nothing that another sends is unpickled."""
+    with server:
+        server.settimeout(CONNECT_SECONDS)
+        while True:
+            link = server.accept()[0]
+            link.settimeout(CONNECT_SECONDS)
+            with contextlib.suppress(OSError):
+                if secrets.compare_digest(link.recv(len(secret)), secret):
+                    return _for_calls(link)
+            link.close()
+
+
+def _for_calls(link: socket.socket) -> socket.socket:
+    link.settimeout(None)
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
+
+
 class _Actor:
     def __init__(self, files: list[tuple[str, str, bytes]]) -> None:
         """Where the node has the same files they are used, since data may lie beside them."""
@@ -93,6 +116,23 @@ class _Actor:
     def answer(self, request: bytes) -> bytes:
         return pickle.dumps(self.host.answer(request))
 
+    def listen(self) -> tuple[tuple[str, int], bytes]:
+        """Where a direct link is awaited, and the secret that it must say first."""
+        host = import_extra("ray", "ray").util.get_node_ip_address()
+        self.server = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
+        self.secret = secrets.token_bytes(32)
+        return self.server.getsockname()[:2], self.secret
+
+    def stop_listening(self) -> None:
+        self.server.close()
+
+    def serve(self) -> None:
+        """Answers calls on the link until it closes."""
+        link = accept_with_secret(self.server, self.secret)
+        with contextlib.suppress(OSError), link, link.makefile("wb") as answers:
+            for request in read_all(link.makefile("rb")):
+                write(answers, self.host.answer(request))
+
     def close(self) -> None:
         self.host.close()
         self.folder.cleanup()
@@ -106,7 +146,11 @@ def _actor_class() -> Any:
 
 
 class RayWorker(Worker):
-    """Needs `connect`. Its node must have qcade and the user's packages, but not their files."""
+    """Needs `connect`. Its node must have qcade and the user's packages, but not their files.
+
+    A call through Ray costs many times a socket's, so calls move to a direct link where the node
+    can be reached. They stay with Ray where the cluster encrypts its traffic.
+    """
 
     def __init__(self, factory: Callable[..., Any], *args: Any) -> None:
         self.ray: Any = import_extra("ray", "ray")
@@ -116,6 +160,8 @@ class RayWorker(Worker):
         self.actor = _actor_class().remote(_own_files())
         self.open_calls = deque[Any]()
         self.closing: Any = None
+        self.link: socket.socket | None = None
+        self.may_link = os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true")
         self.starting, self.lost = True, False
         self._post(opening)
 
@@ -124,17 +170,52 @@ class RayWorker(Worker):
         return not self.lost
 
     def _post(self, packed: bytes) -> None:
-        self.open_calls.append(self.actor.answer.remote(packed))
+        if self.link:
+            super()._post(packed)
+        else:
+            self.open_calls.append(self.actor.answer.remote(packed))
 
     def _read(self) -> Any:
+        if self.link:
+            return super()._read()
         try:
-            return pickle.loads(self.ray.get(self.open_calls.popleft()))
+            answer = pickle.loads(self.ray.get(self.open_calls.popleft()))
+            if self.may_link and not self.open_calls and self.closing is None:
+                self._open_link()
         except self.ray.exceptions.RayError as error:
-            self.lost = True
-            reason = str(error).strip().rpartition("\n")[2]
-            raise WorkerLost(1, f"its Ray actor was lost. {reason}") from None
+            raise self._loss(str(error).strip().rpartition("\n")[2]) from None
+        return answer
+
+    def _loss(self, reason: str = "") -> WorkerLost:
+        self.lost = True
+        return WorkerLost(1, f"its Ray actor was lost. {reason}".strip())
+
+    def _open_link(self) -> None:
+        address, secret = self.ray.get(self.actor.listen.remote())
+        self.may_link = False
+        try:
+            link = socket.create_connection(address, LINK_SECONDS)
+            link.sendall(secret)
+        except OSError:
+            self.actor.stop_listening.remote()
+            return
+        self.link = _for_calls(link)
+        self._requests, self._answers = link.makefile("wb"), link.makefile("rb")
+        # A machine that vanishes closes no socket, but Ray notices it.
+        self.serving = self.actor.serve.remote()
+        self.serving.future().add_done_callback(self._cut_if_failed)
+
+    def _cut_if_failed(self, serving: Future[None]) -> None:
+        if serving.exception():
+            self._shut_link(socket.SHUT_RDWR)
+
+    def _shut_link(self, how: int) -> None:
+        if self.link:
+            with contextlib.suppress(OSError):
+                self.link.shutdown(how)
 
     def hang_up(self) -> None:
+        self._shut_link(socket.SHUT_WR)
         if self.closing is None and self.alive:
             self.closing = self.actor.close.remote()
 
@@ -146,3 +227,7 @@ class RayWorker(Worker):
         if self.closing is not None:
             self.ray.wait([self.closing], timeout=patience_seconds)
         self.kill()
+        if self.link:
+            super().hang_up()
+            self._answers.close()
+            self.link.close()

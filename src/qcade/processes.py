@@ -69,12 +69,12 @@ def pack(message: Any) -> bytes:
     return content.getvalue()
 
 
-def _write(pipe: IO[bytes], message: Any) -> None:
+def write(pipe: IO[bytes], message: Any) -> None:
     pipe.write(pickle.dumps(message))
     pipe.flush()
 
 
-def _read_all(pipe: IO[bytes]) -> Iterator[Any]:
+def read_all(pipe: IO[bytes]) -> Iterator[Any]:
     """Until the other side closes the pipe or dies, perhaps in the middle of a message."""
     with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
@@ -111,13 +111,16 @@ class Worker:
 
     def _post(self, packed: bytes) -> None:
         with contextlib.suppress(OSError, ValueError):  # the next read reports a dead worker
-            _write(self._requests, packed)
+            write(self._requests, packed)
 
     def _read(self) -> Any:
         try:
             return pickle.load(self._answers)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            raise WorkerLost(self.process.wait()) from None
+            raise self._loss() from None
+
+    def _loss(self) -> WorkerLost:
+        return WorkerLost(self.process.wait())
 
     def _answer(self) -> Any:
         answer, error = self._read()
@@ -237,12 +240,12 @@ def _serve() -> None:
     saving = threading.Event()
     threading.Thread(target=_exit_after_parent, args=(os.getppid(), saving), daemon=True).start()
     pipe, answers = _take_pipes()
-    requests, host = _read_all(pipe), Host()
+    requests, host = read_all(pipe), Host()
     with contextlib.suppress(StopIteration, BrokenPipeError), answers, contextlib.closing(host):
         built = host.answer(next(requests))
         if hasattr(host.hosted, "interrupt"):
             saving.set()
             requests = _read_ahead(requests, host.hosted.interrupt)
-        _write(answers, built)
+        write(answers, built)
         for request in requests if host.hosted is not None else ():
-            _write(answers, host.answer(request))
+            write(answers, host.answer(request))

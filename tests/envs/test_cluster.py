@@ -7,6 +7,7 @@ import pytest
 
 import qcade
 from benchmarks.cluster import can_isolate, run_isolated
+from qcade.cluster import accept_with_secret
 from qcade.envs import pool, remote
 from qcade.processes import Worker
 from tests import toys
@@ -54,6 +55,20 @@ def test_episodes_that_cannot_go_on_are_cut(processes_as_actors, caplog):
         assert (tick.cut, tick.failures, tick.steps, tick.episodes) == ([0, 1], {}, 0, [])
         assert play(runner, 2)[0]["age"].tolist() == [[0, 0], [1, 1]]
     assert "start fresh episodes" in caplog.text
+
+
+def test_a_link_goes_to_the_connection_that_says_the_secret():
+    server = socket.create_server(("127.0.0.1", 0))
+    with (
+        socket.create_connection(server.getsockname()) as stranger,
+        socket.create_connection(server.getsockname()) as learner,
+    ):
+        stranger.sendall(b"guess!")
+        learner.sendall(b"secret and a call")
+        with accept_with_secret(server, b"secret") as link:
+            assert link.recv(100) == b" and a call"
+        assert stranger.recv(1) == b""
+    assert server.fileno() == -1
 
 
 def test_an_address_without_ray_is_refused_before_ray_starts(cli, monkeypatch):

@@ -144,7 +144,7 @@ class Evaluator:
             count = min(size, self.episodes - played)
             finished += self._play(player, derived_seed(seed, "evaluation", round_), count, stopped)
         if any(episode.info.get("stuck") for episode in finished) and self.spec.family == "mario":
-            self.runner.say_once(
+            self.runner.warn_once(
                 "stuck",
                 "Mario got no further for a long time, so some evaluation episodes were cut, with "
                 "the score that they had. The environment's keyword patience=0 plays them out.",

@@ -20,6 +20,18 @@ class RunError(RuntimeError):
     """Something failed while running: the environment, the disk, or learning itself."""
 
 
+class WarnOnce:
+    """Gives the first warning on each topic, and drops the rest."""
+
+    def __init__(self) -> None:
+        self.topics: set[str] = set()
+
+    def __call__(self, topic: str, message: str) -> None:
+        if topic not in self.topics:
+            self.topics.add(topic)
+            notes.warning(message)
+
+
 def tell(message: object) -> None:
     """A line on standard error, whatever the level of the notes."""
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal

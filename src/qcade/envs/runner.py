@@ -14,7 +14,7 @@ from qcade.envs.pool import Pool, default_workers, why_it_stays
 from qcade.envs.vector import RowQueue
 from qcade.envs.wrappers import Env
 from qcade.envs.writer import HUGE, TOO_LARGE
-from qcade.errors import RunError, UsageError, notes, suggestion
+from qcade.errors import RunError, UsageError, WarnOnce, notes, suggestion
 from qcade.machine import usable_cores
 from qcade.state import Array, State, derived_seed
 
@@ -62,7 +62,7 @@ class Runner:
         self.pool = Pool(plan, self.rows, workers or 0, first, training)
         movable = workers is None and count > 1 and isinstance(self.pool.local, Group)
         self.timings: list[tuple[float, float]] | None = [] if movable else None
-        self.said: set[str] = set()
+        self.warn_once = WarnOnce()
         self.outlier: str | None = None  # a value so large that it may make learning diverge
         self.training, self.ended = training, 0
         self.unseen_keys = list(plan.log_info) if training else []
@@ -181,7 +181,7 @@ class Runner:
         warnings = list(report.warnings.values())
         self.outlier = next((text for text in warnings if TOO_LARGE in text), self.outlier)
         if self.outlier and self.training:
-            self.say_once("outlier", f"In the environment, {self.outlier}")
+            self.warn_once("outlier", f"In the environment, {self.outlier}")
         return next((text for text in warnings if TOO_LARGE not in text), None)
 
     def _warn_of_unseen_keys(self) -> None:
@@ -246,15 +246,10 @@ class Runner:
         if self.limit is not None:
             self.numbers[list(lost)] -= self.count  # an evaluation still owes those episodes
 
-    def say_once(self, topic: str, message: str) -> None:
-        if topic not in self.said:
-            self.said.add(topic)
-            notes.warning(message)
-
     def state_dict(self) -> State:
         slots = self.pool.state_dict()
         if fault := next((slot["fault"] for slot in slots if slot and slot.get("fault")), None):
-            self.say_once(
+            self.warn_once(
                 "state",
                 f"The environment's state_dict is not used ({fault}). Return only arrays, "
                 "numbers, text, lists and dicts from it.",

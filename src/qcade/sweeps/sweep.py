@@ -13,7 +13,7 @@ from qcade import cluster, devices, user_code
 from qcade.config.files import code_names
 from qcade.config.values import PathLike, number, switch
 from qcade.envs.source import Source
-from qcade.errors import RunError, UsageError, notes, printable
+from qcade.errors import RunError, UsageError, WarnOnce, notes, printable
 from qcade.runs.folder import LEDGER, RUNS, Folder
 from qcade.sweeps.display import Display
 from qcade.sweeps.file import SweepFile, read_sweep_file
@@ -39,7 +39,7 @@ class _Dispatcher:
         self.waiting: tuple[Trial, Job] | None = None
         self.latest: Job | None = None
         self.fatal: str | None = None
-        self.said: set[str] = set()
+        self.warn_once = WarnOnce()
 
     def _fill(self) -> None:
         # Asking only when a job like the last would fit lets a search see every result first.
@@ -54,9 +54,7 @@ class _Dispatcher:
     def _warn(self, trial: Trial, warnings: tuple[str, ...]) -> None:
         """Each kind once, whatever its numbers."""
         for warning in warnings:
-            if (kind := re.sub(r"[-\d,.]+", "", warning)) not in self.said:
-                self.said.add(kind)
-                notes.warning(f"{trial.run}: {warning}")
+            self.warn_once(re.sub(r"[-\d,.]+", "", warning), f"{trial.run}: {warning}")
 
     def outcomes(self, signals: StopSignals, display: Display) -> Iterator[tuple[Trial, Outcome]]:
         """Each trial that ends. One that is interrupted has saved, and is not among them."""

@@ -63,7 +63,7 @@ def _random_tick(runner: Runner, generator: np.random.Generator) -> tuple[int, l
     for cause in tick.failures.values():
         raise RunError(f"The environment failed in random play: {cause}")
     if tick.warning:
-        runner.say_once("space", f"In random play, {tick.warning}")
+        runner.warn_once("space", f"In random play, {tick.warning}")
     return tick.steps, tick.episodes
 
 

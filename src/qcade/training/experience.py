@@ -17,14 +17,16 @@ from qcade.replay.ring import Ring
 from qcade.state import Array, State, derived_seed
 from qcade.training.explorer import Explorer
 from qcade.training.progress import Progress
-from qcade.training.stored_data import StoredData
+from qcade.training.stored_data import NoEnvironments, StoredData
 
 
-def _spare_threads(settings: Settings, runner: Runner) -> ThreadPoolExecutor | None:
+def _spare_threads(
+    settings: Settings, runner: Runner | NoEnvironments
+) -> ThreadPoolExecutor | None:
     """Valuing a block outlasts the workers' step, so it borrows the cores that they leave idle."""
-    threads = (
-        usable_cores() if settings.offline else min(1 + len(runner.pool.remote), usable_cores())
-    )
+    threads = usable_cores()
+    if isinstance(runner, Runner):
+        threads = min(1 + len(runner.pool.remote), threads)
     safe = settings.threads == 1 and settings.torso in BUILT_IN
     return ThreadPoolExecutor(threads) if threads > 1 and safe else None
 
@@ -33,7 +35,7 @@ class Experience:
     def __init__(
         self,
         network: QNetwork,
-        runner: Runner,
+        runner: Runner | NoEnvironments,
         replay_device: str,
         loaded: set[str],
         data: StoredData | None = None,

@@ -190,7 +190,7 @@ class _Preparation:
         plan = environments.plan(settings, spec) if environments else None
         source = plan.source if plan else None
         data = StoredData(dataset, settings, spec, source) if dataset else None
-        runner: Runner = NoEnvironments(spec, settings.num_envs)
+        runner: Runner | NoEnvironments = NoEnvironments(spec, settings.num_envs)
         if environments and plan and not settings.offline:
             runner = environments.runner(plan, settings.num_envs, settings.workers)
         elif environments:

@@ -9,7 +9,7 @@ from pathlib import Path
 from qcade.envs.runner import Tick
 from qcade.envs.source import Source
 from qcade.episodes import Evaluator
-from qcade.errors import RunError, UsageError, notes
+from qcade.errors import RunError, UsageError, WarnOnce, notes
 from qcade.learning.schedules import learning_rate_at
 from qcade.nets.network import QNetwork
 from qcade.runs.checkpoint import Checkpoints
@@ -54,7 +54,7 @@ class Recorder:
         lengths = checkpoints.manifest.logs
         self.metrics = Log(self.folder.metrics, lengths.get(self.folder.metrics.name, 0))
         self.episodes = Log(self.folder.episodes, lengths.get(self.folder.episodes.name, 0))
-        self.models = DeferredFiles()
+        self.models, self.warn_once = DeferredFiles(), WarnOnce()
         self.clock = started
         self.saved_at = self.weights_saved_at = time.perf_counter()
 
@@ -98,9 +98,7 @@ class Recorder:
                 progress.add_episode(episode, self.experience.spec, self.settings.stop_window)
             )
         if tick.warning:
-            self.experience.runner.say_once(
-                "space", f"At step {progress.steps:,}, {tick.warning} Going on."
-            )
+            self.warn_once("space", f"At step {progress.steps:,}, {tick.warning} Going on.")
         causes = {cause: slot for slot, cause in reversed(tick.failures.items())}
         for cause, slot in reversed(causes.items()):
             self._restart_or_fail(
@@ -155,7 +153,7 @@ class Recorder:
         progress.eval_length = statistics.fmean(result.lengths)
         if result.capped:
             cut = f"{result.capped} evaluation episodes were cut at {max(result.lengths):,} steps."
-            self.experience.runner.say_once("cap", f"{cut} --eval-max-steps moves that cap.")
+            self.warn_once("cap", f"{cut} --eval-max-steps moves that cap.")
         if result.seats:
             counts = ("wins", "draws", "losses", "distinct_games")
             row |= {f"eval_{name}": getattr(result, name) for name in counts}
@@ -194,7 +192,7 @@ class Recorder:
             "steps_per_second": round(steps / seconds, 1) if seconds else None,
         }
         if row.get("edge_mass", 0) > CROWDED_EDGE:
-            self.experience.runner.say_once(
+            self.warn_once(
                 "edge",
                 f"At step {progress.steps:,}, {row['edge_mass']:.0%} of the targets lie at the "
                 "edge of the categorical range. Widen it with --value-min and --value-max.",

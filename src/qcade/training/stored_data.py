@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from qcade import user_code
 from qcade.config.files import code_names
 from qcade.config.presets import Choices
 from qcade.config.settings import Settings
 from qcade.config.values import merged
-from qcade.envs.runner import Runner, Tick
+from qcade.envs.runner import Tick
 from qcade.envs.source import Source
 from qcade.errors import notes
+from qcade.learning.returns import discounts_between
 from qcade.nets.network import QNetwork
 from qcade.policy import Policy
 from qcade.rewards import shaped_rewards
@@ -55,18 +57,16 @@ def with_its_keywords(given: Choices, dataset: "Dataset", source: Source, trust:
     return adopted
 
 
-class NoEnvironments(Runner):
-    """Keeps time for an offline run, which has nothing to step."""
+class NoEnvironments:
+    """Stands where the Runner does in an offline run, and only keeps time."""
+
+    starting, outlier = False, None
 
     def __init__(self, spec: Spec, count: int) -> None:
-        self.count, self.rows = count, spec.blank_rows(count)
-        self.stepped_rows, self.said, self.outlier = self.rows, set(), None
+        self.count = count
+        self.rows = self.stepped_rows = spec.blank_rows(count)
 
-    @property
-    def starting(self) -> bool:
-        return False
-
-    def start(self, seed: int, episodes: int | None = None, history: int = 0) -> None:
+    def start(self, seed: int) -> None:
         pass
 
     def send(self, actions: Array) -> None:
@@ -122,9 +122,9 @@ class HeldOut:
             return {}
         rows, q = np.concatenate(self.episodes), np.concatenate(self._q_values(network))
         rewards, terminal = shaped_rewards(rows, network.settings, np)
-        discounts = np.where(terminal[1:], 0, network.settings.gamma)
-        if network.spec.players == 2:
-            discounts = np.where(rows["player"][1:] == rows["player"][:-1], discounts, -discounts)
+        players = torch.tensor(rows["player"].copy()) if network.spec.players == 2 else None
+        gamma = network.settings.gamma
+        discounts = discounts_between(gamma, torch.tensor(terminal.copy()), players).numpy()
         real, actions = ~rows["last"][:-1], rows["prev_action"][1:]
         taken = np.take_along_axis(q[:-1], actions[:, None], 1)[real, 0]
         targets = (rewards[1:] + discounts * q[1:].max(1))[real]

@@ -13,6 +13,7 @@ from typing import Any
 from qcade import user_code
 from qcade.acting import greedy_actions
 from qcade.config.settings import Settings
+from qcade.envs.runner import Runner
 from qcade.envs.source import Source
 from qcade.envs.terms import Terms
 from qcade.errors import RunError, UsageError, tell
@@ -64,9 +65,15 @@ class WatchedGame:
             self.playback.game.close()
 
 
+def _runner(trainer: Trainer) -> Runner:
+    runner = trainer.experience.runner
+    assert isinstance(runner, Runner), "an offline run cannot be watched live"
+    return runner
+
+
 def _spare_environment(trainer: Trainer) -> Source | None:
     """None where one more copy of the user's game may not exist, or may not be built."""
-    own = trainer.experience.runner.plan.source
+    own = _runner(trainer).plan.source
     plentiful = own.is_gymnasiums_own or own.name.family != "other"
     source = trainer.recorder.eval_source or (own if plentiful else None)
     return None if source is None or source.is_instance else source
@@ -164,7 +171,7 @@ class LiveView:
     def _publish_training_environment(self) -> None:
         """The first one's observation, without touching it."""
         experience, progress = self.trainer.experience, self.trainer.progress
-        runner, actor = experience.runner, experience.actor
+        runner, actor = _runner(self.trainer), experience.actor
         now = TimeStep.of(experience.spec, progress.episodes + 1, runner.rows[:1], None)
         now.scores, now.values, now.over = runner.returns[0], self.values, False
         q, _ = consult(actor.policy, now, {name: x[:1] for name, x in actor.state.items()})

@@ -30,6 +30,7 @@ bench: .venv/has-bench .venv/tianshou/ready
 
 docs: .venv/has-qcade
 	$(BIN)/python -m qcade.config.reference > docs/settings.md
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 # PyTorch goes first, so that nothing else chooses its version.
 .venv/has-qcade: pyproject.toml constraints.txt

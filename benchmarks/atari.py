@@ -15,6 +15,7 @@ from qcade.report.atari import RANDOM_AND_HUMAN
 SIX_GAMES = ("Breakout", "SpaceInvaders", "Qbert", "MsPacman", "Seaquest", "Boxing")
 UNSEEN_GAMES = ("Assault", "Phoenix")  # no recipe is tuned on these
 GAMES_SCORED = 30
+CURVE_POINTS = 10
 PAIR = "SpaceInvaders+Phoenix"
 
 
@@ -58,17 +59,19 @@ def normalised(game, score):
 
 def _full_run(game, **settings):
     env = f"ALE/{game}-v5"
-    return running.measure(env, GAMES_SCORED, seed=FIRST_SEED, eval_episodes=0, **settings)
+    return running.measure(
+        env, GAMES_SCORED, CURVE_POINTS, seed=FIRST_SEED, eval_episodes=0, **settings
+    )
 
 
-def games():
-    for game in (*SIX_GAMES, *UNSEEN_GAMES):
-        record.save("atari", f"games/{game}", _full_run(game))
+def games(names=(*SIX_GAMES, *UNSEEN_GAMES), **settings):
+    for game in names:
+        record.save("atari_games", f"1M/{game}", _full_run(game, **settings))
 
 
 def long_runs():
     for game in ("Breakout", "SpaceInvaders"):
-        record.save("atari", f"4M/{game}", _full_run(game, steps=4_000_000))
+        record.save("atari_games", f"4M/{game}", _full_run(game, steps=4_000_000))
 
 
 def _per_game(policy, episodes, **where):

@@ -5,7 +5,6 @@ results/atari_trials.jsonl, and a run that has a line there is not repeated.
 """
 
 import json
-import statistics
 import sys
 import time
 import tomllib
@@ -24,25 +23,20 @@ def finished():
     return [json.loads(line) for line in lines]
 
 
+def settings_of(name, queue):
+    trial = dict(queue["trials"][name])
+    return (settings_of(trial.pop("like"), queue) if "like" in trial else queue["shared"]) | trial
+
+
 def next_run():
     queue = tomllib.loads(QUEUE.read_text())
     done = {(result["trial"], result["game"]) for result in finished()}
-    for name, trial in queue["trials"].items():
-        settings = queue["shared"] | queue["trials"].get(trial.get("like"), {}) | trial
-        settings.pop("like", None)
+    for name in queue["trials"]:
+        settings = settings_of(name, queue)
         for game in settings.pop("games"):
             if (name, game) not in done:
                 return name, game, settings
     return None
-
-
-def training_curve(run):
-    """The mean score of the training games that ended in each fifth of the run."""
-    parts = [[] for _ in range(PARTS)]
-    for line in (run.path / "episodes.jsonl").read_text().splitlines():
-        episode = json.loads(line)
-        parts[min(PARTS - 1, episode["step"] * PARTS // run.steps)].append(episode["return"])
-    return [round(statistics.fmean(part), 1) if part else None for part in parts]
 
 
 def main(keep):
@@ -52,7 +46,8 @@ def main(keep):
     name, game, settings = found
     started = time.process_time()
     run = qcade.train(f"ALE/{game}-v5", out=keep / f"{name}-{game}", overwrite=True, **settings)
-    result = {"trial": name, "game": game, "steps": run.steps, "curve": training_curve(run)}
+    result = {"trial": name, "game": game, "steps": run.steps}
+    result["curve"] = running.training_curve(run, PARTS)
     result["cpu_seconds"] = round(time.process_time() - started)
     result["test"] = round(qcade.evaluate(run.agent, 8, running.TEST_SEED).mean, 1)
     with RESULTS.open("a") as file:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,13 +24,24 @@ def figures(run):
     return {name: getattr(run, name) for name in names} | {"solved": run.stopped_by == "score"}
 
 
-def measure(env, test_episodes=0, **settings):
+def training_curve(run, parts):
+    """The mean score of the training episodes that ended in each of the run's equal parts."""
+    scores = [[] for _ in range(parts)]
+    for line in (run.path / "episodes.jsonl").read_text().splitlines():
+        episode = json.loads(line)
+        scores[min(parts - 1, episode["step"] * parts // run.steps)].append(episode["return"])
+    return [round(statistics.fmean(part), 1) if part else None for part in scores]
+
+
+def measure(env, test_episodes=0, curve_points=0, **settings):
     """`test` is the mean of fresh episodes, which no stop rule has selected."""
     used = time.process_time()
     with trained(env, **settings) as run:
         found = figures(run) | {"processor_seconds": time.process_time() - used}
         if test_episodes:
             found["test"] = qcade.evaluate(run.agent, test_episodes, TEST_SEED).mean
+        if curve_points:
+            found["curve"] = training_curve(run, curve_points)
         return found
 
 

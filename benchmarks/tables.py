@@ -99,7 +99,7 @@ def pong():
 
 
 def atari_games():
-    runs = {key.split("/")[1]: x for key, x in figures("atari").items() if key.startswith("games/")}
+    runs = {key[3:]: x for key, x in figures("atari_games").items() if key.startswith("1M/")}
     yield "Game", "Steps", "Minutes", "On 30 fresh games", "Human-normalised"
     for game, run in runs.items():
         score = f"{run['test']:,.0f}", f"{normalised(game, run['test']):.2f}"

@@ -1,6 +1,7 @@
 """The docs' quick examples run. Blocks marked `text` or `py` are slow, or are fragments."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page",
     [
+        "tutorial",
         "getting-started",
         "your-environment",
         "sweeps",
@@ -26,9 +28,14 @@ def blocks(page, language):
         "datasets",
     ],
 )
-def test_examples(cli, page):
+def test_examples(cli, monkeypatch, page):
     Path("examples").symlink_to(ROOT / "examples")
     page = f"docs/{page}.md"
+    for name, code in re.findall(
+        r"```python (\S+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL
+    ):
+        Path(name).write_text(code)
+        monkeypatch.syspath_prepend(Path.cwd())
     commands = "".join(blocks(page, "sh")).splitlines()
     assert commands or blocks(page, "python")
     assert [cli(*shlex.split(command)[1:])[0] for command in commands] == [0] * len(commands)
@@ -42,3 +49,8 @@ def test_examples(cli, page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_is_current():
+    page = runpy.run_path(ROOT / "docs/make_api.py")["page"]()
+    assert (ROOT / "docs/api.md").read_text() == page, "run make docs"

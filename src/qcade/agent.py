@@ -57,7 +57,9 @@ class Agent:
         player: Any = None,
         batch: bool = False,
     ) -> Array:
-        """One value per action, in reward units. This does not advance the memory.
+        """One value per action, in reward units: scaling is undone, but clipping is not.
+
+        This does not advance the frame stack or the memory.
 
         With `batch`, `obs` holds many observations, and the result has a row for each. Each is
         valued as the first of an episode, so a frame stack holds it alone.
@@ -84,8 +86,9 @@ class Agent:
         epsilon: float | None = None,
         player: int | None = None,
     ) -> Any:
-        """An action for `env.step`. `reward` is what the last step paid.
+        """An action for `env.step`. It advances the frame stack and the memory.
 
+        `reward` is what the last step paid, and `prev_action` replaces the agent's own last choice.
         `player` is 0 or 1, for a two-player game whose observation does not say whose turn it is.
         """
         actions = self._network.spec.actions

@@ -38,15 +38,16 @@ class Run:
     steps: int
     updates: int
     seconds: float
-    train_seconds: float
-    score: float | None
-    stopped_by: str
-    resumed_from: int
-    metrics: list[Row] = field(repr=False)
+    train_seconds: float  # without start-up, evaluation and saving
+    score: float | None  # the last evaluation's mean, or else that of recent training episodes
+    stopped_by: str  # steps, episodes, minutes, score, callback or signal
+    resumed_from: int  # a step, or 0
+    metrics: list[Row] = field(repr=False)  # the rows of metrics.jsonl
     _make_agent: Callable[[], Agent] = field(repr=False)
 
     @cached_property
     def agent(self) -> Agent:
+        """With the latest weights, on the CPU."""
         return self._make_agent()
 
 
@@ -137,6 +138,9 @@ def train(
 ) -> Run:
     """Train on a name, class, factory or instance. Every setting is a keyword.
 
+    `config` is a TOML file of settings, and `out` the run's folder. If that holds a run, give
+    `overwrite` or `resume`. `trust` lets someone else's file name code to import.
+
     `on_metrics` gets each row of metrics, and stops the run by returning False. `watch` serves
     the live page at `host` and `port`, and `tensorboard` logs there too. `ray` is the address of
     a cluster on which the environments run.
@@ -179,7 +183,10 @@ def resume(
     ray: str | None = None,
     **settings: Any,
 ) -> Run:
-    """Carry on from a run's checkpoint. A budget such as `steps` is the new total."""
+    """Carry on from a run's checkpoint. A budget such as `steps` is the new total.
+
+    `env` gives a Python object again, or says where your file now is.
+    """
     request = resume_request(run, env, settings, eval_env, trust, ray)
     viewing = MonitorOptions.read(watch, host, port, browser, tensorboard)
     return _run_and_reraise(request, on_metrics, progress, viewing)

@@ -13,7 +13,7 @@ notes = logging.getLogger("qcade")
 
 
 class UsageError(ValueError):
-    """The input was wrong. The message names the cause and the remedy."""
+    """A ValueError: the input was wrong. The message names the cause and the remedy."""
 
 
 class RunError(RuntimeError):

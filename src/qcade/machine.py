@@ -30,6 +30,12 @@ def usable_cores() -> int:
     return max(1, math.floor(min([cores or 1, *quotas])))
 
 
+def thread_limit() -> int | None:
+    """What OMP_NUM_THREADS allows, as clusters set it. Its first number is the outermost level."""
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(first) or None) if first.isdecimal() else None
+
+
 def memory_bytes() -> int:
     """Installed, not free, memory: settings must not depend on what else is running."""
     limits = [limit for (limit,) in _limits("memory.max", "memory/memory.limit_in_bytes")]

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from qcade.errors import UsageError
 from qcade.learning.capture import on_device
+from qcade.learning.next_values import narrowed
 from qcade.nets.network import QNetwork, Tensors
 from qcade.state import Array
 
@@ -71,7 +72,8 @@ class Policy(nn.Module):
         ]
         if network.state_size:
             following["memory"] = torch.stack([memory for _, memory in results], 1)
-        return network.atoms(results[0][0][0]).mean() / network.reward_scale, following
+        q = narrowed(network.atoms(results[0][0][0]).mean(), network.settings.advantage_learning)
+        return q / network.reward_scale, following
 
 
 def computable(tensor: Tensor) -> Tensor:

@@ -33,18 +33,17 @@ class Evaluation:
     episodes: int
     mean: float
     std: float
-    ci95: tuple[float, float]
+    ci95: tuple[float, float]  # Student's 95% interval for the mean
     returns: list[float]
     lengths: list[int]
     capped: int  # episodes cut by the step cap
     clipped_mean: float | None = None  # on Atari, with each reward clipped to 1
     games: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each game of a pair
     info: dict[str, float] = field(default_factory=dict)  # the mean of each number in log_info
-    # In a match, from the agent's side. `seats` has the same three under "first" and "second".
-    wins: int | None = None
+    wins: int | None = None  # in a match, from the agent's side
     draws: int | None = None
     losses: int | None = None
-    seats: dict[str, dict[str, int]] = field(default_factory=dict)
+    seats: dict[str, dict[str, int]] = field(default_factory=dict)  # those, as first and second
     distinct_games: int | None = None
     opening_moves: int | None = None  # random ones, at the start of each game
 

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -11,6 +13,8 @@ import numpy as np
 from qcade.errors import UsageError
 from qcade.state import Array
 
+# ALE runs the names of its buttons together; other games put a sign between theirs.
+_BUTTON = r"UP|DOWN|LEFT|RIGHT|FIRE|[^\s+,|]+"
 MOST_ACTIONS = 4_096
 MOST_FIELDS = 64
 MOST_NESTING = 8
@@ -158,6 +162,16 @@ class Actions:
 
     def name(self, index: int) -> str:
         return self.names[index] if self.names else str(self.value(index))
+
+    def factors(self) -> Array:
+        """[actions, factors]: the buttons that each action presses, or its entries' values."""
+        if len(self.sizes) > 1:
+            entries = zip(np.unravel_index(range(self.count), self.sizes), self.sizes, strict=True)
+            return np.hstack([np.eye(size, dtype=bool)[values] for values, size in entries])
+        pressed = [re.findall(_BUTTON, self.name(index)) for index in range(self.count)]
+        counts = Counter(button for buttons in pressed for button in set(buttons))
+        shared = sorted(button for button, count in counts.items() if count > 1)
+        return np.array([[button in buttons for button in shared] for buttons in pressed], bool)
 
     def allowed(self, mask: Any) -> Array:
         """One flag per action, from a flag per combination or from a mask for each entry.

@@ -160,3 +160,13 @@ def test_a_recipe_for_the_environment_applies_and_is_announced(cli, more, applie
     messages = cli("train", "Snake", *FLAGS, "--eval-episodes=0", "--out=run", *more)[2]
     assert ("recipe for Snake" in messages) == applies
     assert ("epsilon_end = 0.002" in Path("run/config.toml").read_text()) == applies
+
+
+def test_a_small_task_imports_no_emulator():
+    words = ["train", "CartPole-v1", "--steps=16", "--eval-episodes=0"]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "qcade", *words], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert imported & {"torch", "ale_py", "cv2", "torch._dynamo", "optuna"} == {"torch"}

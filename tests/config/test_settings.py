@@ -229,3 +229,39 @@ def test_every_example_resolves_to_what_it_says(path):
     given = read_file_settings(read_toml(path), path)
     chosen = vars(settings_for(VECTOR if "CartPole" in given["env"] else ATARI, **given))
     assert {name: chosen[name] for name in given} == given
+
+
+@pytest.mark.parametrize(
+    ("limit", "threads"), [("1", 1), (" 1,4", 1), ("16", 2), ("0", 2), ("", 2)]
+)
+def test_the_default_threads_keep_to_omp_num_threads(monkeypatch, limit, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    spec = spec_of((84, 84), "image", "uint8")
+    assert settings_for(spec, algo="dqn").threads == threads
+    assert settings_for(spec, algo="dqn", threads=3).threads == 3
+
+
+@pytest.mark.parametrize(
+    ("given", "head", "atoms", "smoothed", "widened", "n_step"),
+    [
+        ({}, "categorical", 41, True, True, 1),
+        ({"loss": "huber"}, "scalar", 1, False, True, 1),
+        ({"value_smoothing": 0}, "scalar", 1, False, True, 1),
+        ({"head": "categorical"}, "categorical", 51, False, True, 3),
+        ({"head": "quantile"}, "quantile", 200, False, True, 3),
+        ({"next_value": "soft"}, "categorical", 41, True, False, 1),
+    ],
+    ids=str,
+)
+def test_a_users_rule_displaces_autos_on_atari(given, head, atoms, smoothed, widened, n_step):
+    found = settings_for(ATARI, **given)
+    assert (found.head, found.atoms, found.n_step) == (head, atoms, n_step)
+    assert (found.value_smoothing > 0, found.advantage_learning > 0) == (smoothed, widened)
+
+
+def test_ataris_recipe_follows_the_budget():
+    short, usual, long = (settings_for(ATARI, steps=x) for x in (200_000, 1_000_000, 4_000_000))
+    assert [x.lr_steps for x in (short, usual, long)] == [200_000, 1_000_000, 4_000_000]
+    assert short.replay_size < usual.replay_size < long.replay_size
+    assert short.hidden == usual.hidden < long.hidden
+    assert settings_for(ATARI, gamma=0.9).gamma_steps == 0

@@ -41,6 +41,14 @@ FEATURES = {
         dict(algo="dqn", n_step=3, cut_n_step=True, gamma_steps=100, target_every=32),
         "learning.targets.follows_greedy",
     ),
+    "gaps": (
+        AUTO | dict(advantage_learning=0.5, correct_traces=True, cut_traces=False),
+        "learning.targets.corrected_rewards",
+    ),
+    "histogram": (
+        AUTO | dict(kind="pixels", value_smoothing=0.75, frame_stack=2, frame_differences=2),
+        "learning.losses.gaussian_histogram",
+    ),
     "conv_norm": (
         AUTO | dict(kind="pixels", conv_norm=True, frame_stack=2, select_exponent=0.8),
         "nets.bodies._ChannelNorm.forward",

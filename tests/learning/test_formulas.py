@@ -127,3 +127,16 @@ def test_value_rescaling():
     assert_close(rescale(tensor([3.0, -8.0, 0.0])), tensor([1.003, -2.008, 0.0]))
     values = tensor([-1e5, -3.0, 1e-4, 0.0, 50.0])
     assert_close(unrescale(rescale(values)), values, rtol=1e-5, atol=1e-9)
+
+
+def test_a_gaussian_histogram_keeps_its_mean_and_stays_on_the_support():
+    support = torch.linspace(-10, 10, 11)
+    found = losses.gaussian_histogram(column(0.0, 1.3, 99.0), support, 0.75)
+    assert found[0, 6] / found[0, 5] == pytest.approx(math.exp(-0.5 / 0.75**2))
+    assert_close(found.sum(1), torch.ones(3))
+    assert (found @ support)[:2].tolist() == pytest.approx([0, 1.3], abs=1e-3)
+    assert found[2].argmax() == 10
+
+
+def test_narrowing_keeps_the_best_value_and_shrinks_each_gap():
+    assert next_values.narrowed(tensor([[1.0, 5.0, -3.0]]), 0.75).tolist() == [[4, 5, 3]]

@@ -13,6 +13,7 @@ from qcade.replay.sampling import Windows
 from tests.builders import ring_of, spec_of
 
 TARGET = [[1, 2], [10, 20], [40, 30], [99, 99]]
+REVERSED = [row[::-1] for row in TARGET]
 ONLINE = [[0, 1], [1, 0], [0, 1], [0, 1]]
 
 
@@ -24,7 +25,7 @@ def tabular(spec, settings, *tables):
     return network
 
 
-def block(ending=None, masks=None, second=(), length=4, **given):
+def block(ending=None, masks=None, second=(), table=TARGET, **given):
     """States 0, 1, 2 by actions 1 and 0, paying 1 and 2; then state 3, paying 99."""
     spec = spec_of((4,), masked=masks is not None)
     rows = [
@@ -36,7 +37,7 @@ def block(ending=None, masks=None, second=(), length=4, **given):
         row["mask"] = mask
     settings = Settings(hidden=(), gamma=0.5, **given)
     online = tabular(spec, settings, ONLINE, *second[:1])
-    target = tabular(spec, settings, TARGET, *second[1:])
+    target = tabular(spec, settings, table, *second[1:])
     windows = Windows(torch.tensor([0]), torch.tensor([0]))
     return Targets(online, target, ring_of(spec, rows), settings)(windows, None, 0.5)
 
@@ -107,3 +108,26 @@ def test_munchausen_adds_its_bonus_at_the_first_row_only():
 def test_value_rescaling_unrescales_the_bootstrap():
     expected = rescale(1 + unrescale(torch.tensor(20.0)) / 2).item()
     assert targets(value_rescaling=True) == [pytest.approx(expected)]
+
+
+def test_a_corrected_trace_gets_back_what_a_worse_action_gave_up():
+    # Row 1 took action 0, worth 10 of 20. Row 2 took its best.
+    second = 2 + (40 + 148.5) / 4
+    found = targets(td_lambda=0.5, window=3, correct_traces=True)
+    assert found[:2] == [1 + (20 + second + 10) / 4, second]
+    masks = [[1, 1], [1, 0], [1, 1], [1, 1]]
+    found = targets(masks=masks, td_lambda=0.5, window=3, correct_traces=True)
+    assert found[0] == 1 + (10 + second) / 4
+
+
+def test_a_trace_is_not_corrected_by_the_next_episode():
+    found = block({"last": True}, td_lambda=0.5, window=3, correct_traces=True, table=REVERSED)
+    assert found.trained["target0"].flatten().tolist()[1] == 2 + 40 / 2
+
+
+def test_advantage_learning_charges_each_row_its_own_gap():
+    assert targets(window=2, advantage_learning=0.5) == [1 + 20 / 2, 2 + 40 / 2 - 10 / 2]
+    # The network's gap of 10 is twice the true one, and only the true one is given back.
+    second = 2 + (40 + 148.5) / 4
+    found = targets(td_lambda=0.5, window=3, correct_traces=True, advantage_learning=0.5)
+    assert found[:2] == [1 + (20 + second + 5) / 4, second - 5]

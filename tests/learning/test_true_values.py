@@ -63,6 +63,19 @@ def test_a_distributional_head_does_not_blame_an_action_for_later_exploring(head
     assert agent.q_values(0) == pytest.approx([1.8, 1.4], abs=0.15)
 
 
+@pytest.mark.parametrize("widening", [0, 0.7])
+def test_corrected_traces_and_widened_gaps_leave_the_values_true(widening):
+    settings = FORK | {"gamma": 0.9, "cut_traces": False}
+    run = qcade.train(toys.Ledge, correct_traces=True, advantage_learning=widening, **settings)
+    assert values_along(run.agent, 0, 1) == pytest.approx(np.array([[1.8, 1.4], [2, -4]]), abs=0.15)
+
+
+def test_a_smoothed_histogram_learns_the_mean_of_a_random_reward():
+    agent = qcade.train(toys.Fork, value_smoothing=0.75, **FORK).agent
+    assert agent._network.settings.td_lambda > 0
+    assert values_along(agent, 0, 1) == pytest.approx(toys.Fork.Q, abs=0.12)
+
+
 def test_uncut_lambda_returns_hold_the_exploring_policys_share():
     """Peng's return takes 0.8 of what followed, where a quarter of the moves fall."""
     settings = FORK | {"gamma": 0.9, "td_lambda": 0.8, "window": 8, "batch_size": 256}

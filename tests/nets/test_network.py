@@ -195,3 +195,35 @@ def test_a_grid_of_ids_has_a_plane_for_each_and_a_large_id_stays_distinct():
     field = Field("obs", (), "image", (1, 3), "uint8", categories=4)
     planes = CategoryGrid(field, Settings())(torch.tensor([[[[1, 3, 12]]]], dtype=torch.uint8))
     assert planes[0, :, 0].T.tolist() == [[0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 0, 2]]
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (3, 2, 3)])
+def test_older_frames_become_their_change_and_only_the_newest_is_centred(shape):
+    field = Field("obs", (), "image", shape, "uint8")
+    plain, changes = (
+        Image(field, Settings(frame_stack=3, center_frames=True, frame_differences=gain))
+        for gain in (0.0, 2.0)
+    )
+    generator = torch.Generator().manual_seed(0)
+    stacks = torch.randint(256, (5, 3, *shape), generator=generator, dtype=torch.uint8)
+    for encoder in (plain, changes):
+        encoder.calibrate(stacks[:, 0])
+    first, second, third = plain(stacks).chunk(3, 1)
+    expected = torch.cat([2 * (second - first), 2 * (third - second), third], 1)
+    assert_close(changes(stacks), expected)
+
+
+def test_actions_share_their_buttons_or_their_entries_values():
+    stick = Actions((5,), (0,), None, "int64", names=("NOOP", "FIRE", "UP", "UPFIRE", "LEFT"))
+    assert stick.factors().tolist() == [[0, 0], [1, 0], [0, 1], [1, 1], [0, 0]]  # FIRE, UP
+    pad = Actions((3,), (0,), None, "int64", names=("right", "right+A", "left"))
+    assert pad.factors().tolist() == [[1], [1], [0]]
+    assert Actions((3,), (0,), None, "int64").factors().size == 0
+    entries = Actions((2, 2), (0, 0), None, "int64").factors()
+    assert entries.tolist() == [[1, 0, 1, 0], [1, 0, 0, 1], [0, 1, 1, 0], [0, 1, 0, 1]]
+
+
+def test_a_factored_action_adds_its_factors_outputs_to_its_own():
+    head = Head(1, 3, Settings(hidden=()), torch.tensor([[0], [1], [1]]).bool().numpy())
+    head.advantage.output.bias.data = torch.tensor([1.0, 2.0, 3.0, 10.0])
+    assert head(torch.zeros(1, 1), None).flatten().tolist() == [1, 12, 13]

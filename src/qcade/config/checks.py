@@ -6,14 +6,18 @@ from qcade.config.settings import Settings
 from qcade.errors import UsageError
 from qcade.spec import Spec
 
+HARD_RULES = ("max", "double", "clipped")
+
 
 def _learning(settings: Settings) -> Iterator[str]:
     if settings.n_step > 1 and settings.td_lambda:
         yield "n_step and td_lambda are two kinds of return. Give only one."
     if settings.target_every and settings.target_tau:
         yield "target_every and target_tau are two ways to update the target. Give only one."
-    if settings.td_lambda and settings.head != "scalar":
+    if settings.td_lambda and settings.learns_distribution:
         yield f"td_lambda needs a scalar head, not a {settings.head} one. Use n_step instead."
+    if settings.value_smoothing and settings.head != "categorical":
+        yield "value_smoothing blurs a categorical head's target. Add --head categorical."
     if settings.on_policy and settings.prioritized:
         yield "pqn (on_policy) has no replay to prioritize. Leave out prioritized."
     if settings.on_policy and settings.members > 1:
@@ -103,6 +107,11 @@ def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
         yield "This game has one player, so leave out --opponent."
     if spec.players == 2 and settings.stop_at is not None and settings.stop_on != "eval":
         yield "A return from self-play says nothing of strength. Use --stop-on eval."
+    if settings.advantage_learning and (spec.masked or settings.next_value not in HARD_RULES):
+        yield (
+            "advantage_learning needs the best of all actions, so no masks and a next_value of "
+            f"{', '.join(HARD_RULES)}. Set it to 0."
+        )
     if settings.game_weights and len(settings.game_weights) != len(spec.parts):
         yield f"game_weights needs one weight for each game. Give {len(spec.parts)}."
     if not spec.images and settings.torso != "mlp" and ":" not in settings.torso:

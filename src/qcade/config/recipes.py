@@ -51,14 +51,19 @@ ATARI: Choices = dict(
 # A quarter of each side: the cheapest resize, and few enough pixels for a CPU.
 ATARI_SCREEN_ON_CPU = [52, 40]
 
-# For the few hundred thousand steps that a CPU takes in minutes. Uncut lambda returns are
-# truer on fresh rows, and a short horizon is learned sooner.
-ATARI_ON_CPU: Choices = dict(gamma=0.97, lr=5e-4, replay_size=50_000, epsilon_steps=15_000)
+# Over ATARI, for one game. A short horizon is learned sooner, so the discount starts low.
+ONE_GAME: Choices = dict(
+    hidden=(256,), frame_differences=2.0, factored_actions=True, head="categorical",
+    value_smoothing=0.75, adaptive_scales=True, advantage_learning=0.7, td_lambda=0.8,
+    correct_traces=True, gamma_start=0.97, gamma=0.99, num_envs=32, batch_size=128,
+    steps_per_update=32.0, window=16, block_updates=8, block_windows=0, select_exponent=0.0,
+    lr=1e-3, lr_end_fraction=0.1, target_tau=0.1, epsilon_steps=30_000, eval_share=0.05,
+)  # fmt: skip
 
 ATARI_ON_GPU: Choices = dict(
     torso="nature", hidden=(512,), num_envs=64, batch_size=256, steps_per_update=32.0,
-    block_windows=256, lr=3e-4, replay_size=500_000, steps=10_000_000, eval_every=100_000,
-    log_every=10_000,
+    block_updates=16, block_windows=256, lr=3e-4, replay_size=500_000, steps=10_000_000,
+    eval_every=100_000, log_every=10_000,
 )  # fmt: skip
 
 # One game may want the button held while the other fires only on a new press. Finding that out
@@ -80,6 +85,7 @@ TUNED: dict[str, Choices] = {
 }  # fmt: skip
 
 SMALLEST_BUDGET = 5_000  # a smaller one gets the same recipe
+SMALLEST_ATARI_BUDGET = 100_000
 FEWEST_UPDATES = 4_000
 LARGE_BUDGET = 2_000_000
 # On one core of a modest laptop, with its share of acting and of valuing a block.
@@ -102,6 +108,20 @@ def fitted_to_budget(recipe: Choices, steps: int, updates: int) -> Choices:
     if steps >= LARGE_BUDGET and "lr_steps" not in recipe:
         wider = tuple(2 * width for width in recipe["hidden"])
         fitted |= dict(hidden=wider, lr=recipe["lr"] / 2, replay_size=min(steps // 5, 1_000_000))
+    return recipe | fitted
+
+
+def fitted_to_atari_budget(recipe: Choices, steps: int) -> Choices:
+    """The schedules span the budget. A large one gets a larger network and replay."""
+    steps = max(steps, SMALLEST_ATARI_BUDGET)
+    fitted: Choices = dict(
+        lr_steps=steps,
+        gamma_steps=max(steps, LARGE_BUDGET // 2),
+        epsilon_steps=max(recipe["epsilon_steps"], steps // 40),
+        replay_size=max(recipe["replay_size"], min(steps // 4, 1_000_000)),
+    )
+    if steps >= LARGE_BUDGET and recipe["torso"] == "small":
+        fitted |= dict(hidden=(512,), lr=0.7 * recipe["lr"])
     return recipe | fitted
 
 

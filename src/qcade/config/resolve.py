@@ -5,17 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from qcade.config import recipes
-from qcade.config.checks import check
+from qcade.config.checks import HARD_RULES, check
 from qcade.config.presets import MARIO, NATURE, PRESETS, SMALL, Choices
 from qcade.config.settings import Settings
 from qcade.config.values import merged
 from qcade.errors import UsageError, notes
+from qcade.machine import thread_limit
 from qcade.spec import Family, Spec
 
 LARGEST_GRID = 24
 LARGEST_DENSE_BOARD = 10
 LEAST_TRIES = 8  # of each action in a warm-up, on average
 SLOWEST_ACTING_TARGET = 0.005
+HISTOGRAM_ATOMS = 41
 
 # Giving the first, other than as 0, turns the second off in the layers below.
 _DISPLACES: tuple[tuple[str, str, Any], ...] = (
@@ -93,12 +95,10 @@ def _two_players(spec: Spec) -> Choices:
 
 def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     if spec.family != "other":
-        own = (
-            recipes.MARIO if spec.family == "mario" else recipes.PAIR if len(spec.parts) > 1 else {}
-        )
-        if given["device"] != "cpu":
-            return recipes.ATARI | recipes.ATARI_ON_GPU | own
-        return recipes.ATARI | (own or recipes.ATARI_ON_CPU)
+        size = {} if given["device"] == "cpu" else recipes.ATARI_ON_GPU
+        if spec.family == "atari" and len(spec.parts) < 2:
+            return recipes.ATARI | recipes.ONE_GAME | size
+        return recipes.ATARI | size | (recipes.MARIO if spec.family == "mario" else recipes.PAIR)
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
     torso = "mlp" if _is_wide_table(spec) else default_torso(spec)
     recipe = {"torso": torso, **by_torso[torso]}
@@ -110,14 +110,31 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     return overlay(recipe, own)
 
 
+def _rule_follows(recipe: Choices, given: Choices, spec: Spec) -> Choices:
+    """`auto` gives up its own head and widened gaps where the user's choice needs plain ones."""
+    if recipe.get("value_smoothing") and "value_smoothing" not in given:
+        if given.keys() & {"head", "loss"} or given.get("value_rescaling"):
+            recipe = recipe | dict(head="scalar", value_smoothing=0.0, loss="squared")
+    elif given.get("value_smoothing") is not None:
+        recipe = recipe | {"head": "categorical" if given["value_smoothing"] else "scalar"}
+    if spec.masked or given.get("next_value", "max") not in HARD_RULES:
+        recipe = recipe | {"advantage_learning": 0.0}
+    if Settings(**recipe | given).learns_distribution:
+        cut = {"cut_n_step": True} if recipe.get("correct_traces") else {}
+        return overlay(recipe, {"n_step": 3} | cut)
+    return recipe
+
+
 def _auto_follows(
-    recipe: Choices, given: Choices, cores: int, time_step: Callable[[], float] | None
+    recipe: Choices, given: Choices, spec: Spec, cores: int, time_step: Callable[[], float] | None
 ) -> Choices:
     steps, updates = (recipe | given)["steps"], recipes.FEWEST_UPDATES
     if time_step and given.keys() & {"steps", "episodes", "minutes", "offline"} == {"minutes"}:
         steps, updates = recipes.affordable(recipe, given["minutes"], time_step(), cores)
     # A sweep may hold a recipe from before these settings, which must stay as it was.
-    if "eval_share" in recipe:
+    if "eval_share" in recipe and spec.family == "atari":
+        recipe = recipes.fitted_to_atari_budget(recipe, steps)
+    elif "eval_share" in recipe:
         recipe = recipes.fitted_to_budget(recipe, steps, updates)
         recipe["cut_n_step"] = (recipe | given)["cut_traces"]
         if given.get("memory", "none") != "none":
@@ -127,7 +144,7 @@ def _auto_follows(
         "epsilon_steps": min(recipe["epsilon_steps"], steps // 2),
     }
     recipe |= {off: 0 for name, off in _AUTOS_OWN_WAYS.items() if name in given and off in recipe}
-    return recipe if given.get("head", "scalar") == "scalar" else overlay(recipe, {"n_step": 3})
+    return _rule_follows(recipe, given, spec)
 
 
 def _named(algo: str, spec: Spec) -> Choices:
@@ -166,6 +183,8 @@ def _network_follows(base: Settings, chosen: Settings, given: Choices, spec: Spe
     follow: Choices = {"atoms": _ATOMS[chosen.head], "hidden": base.hidden}
     if spec.family == "other":
         follow |= dict(atoms=_SMALL_ATOMS[chosen.head], soft_temperature=0.003)
+    if chosen.value_smoothing:
+        follow["atoms"] = HISTOGRAM_ATOMS
     if chosen.recurrent and not base.recurrent and not spec.images:
         follow |= dict(hidden=(64,), memory_size=64)
     # A head needs learned features below it: from convolutions, a memory, or a dense layer.
@@ -254,7 +273,7 @@ def resolve(
         given = {"stop_on": "train_mean", **given}
     preset = dict(pinned or defaults(given, spec, suits_tuning(given)))
     if algo == "auto":
-        preset = _auto_follows(preset, given, cores, time_step)
+        preset = _auto_follows(preset, given, spec, cores, time_step)
     preset |= _followers(preset, given, spec)
     if given.keys() & {"episodes", "minutes"}:
         preset["steps"] = None
@@ -262,7 +281,7 @@ def resolve(
     if algo == "auto" and "replay_size" in given and "num_envs" not in given:
         room = settings.replay_size * settings.num_envs // settings.least_replay
         settings = replace(settings, num_envs=max(1, min(settings.num_envs, room)))
-    last: Choices = {"threads": _threads(settings, spec, cores)}
+    last: Choices = {"threads": min(_threads(settings, spec, cores), thread_limit() or cores)}
     if settings.on_policy:
         rollout = settings.num_envs * settings.window
         last["block_updates"] = max(1, round(rollout / settings.steps_per_update))

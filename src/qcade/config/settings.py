@@ -76,7 +76,7 @@ class Settings:
                                       "memory, head")
 
     device: str = setting("auto", "auto, cpu, cuda[:N] or mps", section="Machine")
-    threads: int = setting(1, "PyTorch's threads", 1, 1024)
+    threads: int = setting(1, "PyTorch's threads; by default no more than OMP_NUM_THREADS", 1, 1024)
     num_envs: int = setting(1, "environments stepped together", 1, 4096)
     workers: int | None = setting(None, "processes for the environments; 0 keeps them in this "
                                   "one; unset, slow ones move by themselves", 0, 1024)
@@ -103,12 +103,18 @@ class Settings:
     adaptive_scales: bool = setting(False, "the scales of observations and returns, and a "
                                     "categorical range, follow the run")
     center_frames: bool = setting(False, "subtract the warm-up's mean image, and amplify the rest")
+    frame_differences: float = setting(0.0, "each older frame of a stack becomes its change to the "
+                                       "next, times this; 0 is off", 0, 100)
     head: Literal["scalar", "categorical", "quantile", "implicit"] = setting(
         "scalar", "one value per action, or a distribution: C51, QR-DQN or IQN")
     atoms: int = setting(1, "categories or quantiles per action", 1, 1024)
     value_min: float | None = setting(None, "a categorical head's lowest return; unset, it comes "
                                       "from the warm-up", -1e30, 1e30)
     value_max: float | None = setting(None, "a categorical head's highest return", -1e30, 1e30)
+    value_smoothing: float = setting(0.0, "a categorical head learns the mean return, blurred over "
+                                     "this many atoms (HL-Gauss); 0 is C51", 0, 100)
+    factored_actions: bool = setting(False, "actions that share a button, or an entry's value, "
+                                     "share what is learned about it")
     memory: Literal["none", "lstm", "gru"] = setting("none", "a recurrent layer before the head")
     memory_size: int = setting(128, "its width", 1, 16_384)
     feedback: bool = setting(False, "the network also sees the previous action and reward")
@@ -131,13 +137,16 @@ class Settings:
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 1024)
     td_lambda: float = setting(0.0, "lambda returns in place of n-step ones; 0 is off", 0, 1)
     cut_traces: bool = setting(False, "end a lambda return at a clearly worse action")
-    cut_n_step: bool = setting(False, "end an n-step return there too")
+    correct_traces: bool = setting(False, "or go on past it, and add back what it gave up")
+    cut_n_step: bool = setting(False, "end an n-step return at a clearly worse action")
     next_value: str = setting("max", "how the next state is valued; soft is Munchausen",
                               built_in=("max", "double", "clipped", "soft"))
     auxiliary: str = setting("none", "a loss on the features; reward predicts each step's",
                              built_in=("none", "reward"))
     soft_temperature: float = setting(0.03, "Munchausen's tau", positive=True)
     soft_bonus: float = setting(0.9, "Munchausen's alpha", 0, 1)
+    advantage_learning: float = setting(0.0, "the network learns the gaps between actions widened "
+                                        "by 1 / (1 - this); reported values are not", 0, 0.99)
     value_rescaling: bool = setting(False, "learn R2D2's square root of the value")
     target_every: int = setting(0, "steps between hard copies to the target network")
     target_tau: float = setting(0.0, "a soft rate per update; with neither, there is no target "
@@ -225,6 +234,10 @@ class Settings:
     @property
     def recurrent(self) -> bool:
         return self.memory != "none"
+
+    @property
+    def learns_distribution(self) -> bool:
+        return self.head != "scalar" and not self.value_smoothing
 
     @property
     def cuts_n_step(self) -> bool:

@@ -1,6 +1,10 @@
 """The games that qcade builds itself."""
 
+from typing import Any
+
 import gymnasium
+
+from qcade.errors import UsageError
 
 # Each is a class in this module, with a vector form beside it.
 BUILT_IN = {
@@ -25,3 +29,14 @@ def register_games() -> None:
 
 def game_title(rom: str) -> str:
     return rom.title().replace("_", "")
+
+
+def per_game(name: str, table: Any, titles: tuple[str, ...]) -> list[Any]:
+    """Each game's entry in a table whose keys may be in any case; None where it has none."""
+    if not isinstance(table, dict):
+        raise UsageError(f"{name} must be a table with an entry per game, such as {titles[0]}.")
+    entries = {key.lower().replace("_", ""): value for key, value in table.items()}
+    found = [entries.pop(title.lower().replace("_", ""), None) for title in titles]
+    if entries:
+        raise UsageError(f"{name} names {next(iter(entries))}. Use {' or '.join(titles)}.")
+    return found

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from qcade.errors import UsageError, suggestion
-from qcade.games import game_title
+from qcade.games import game_title, per_game
 from qcade.games.atari import Atari
 from qcade.state import Array, State
 
@@ -49,17 +49,6 @@ def wiring(rom: str, own: list[str], joystick: list[str], overrides: dict[str, s
                 )
         table[position.upper()] = action.upper()
     return list(table.values())
-
-
-def per_game(name: str, table: Any, titles: tuple[str, ...]) -> list[Any]:
-    """Each game's entry in a table whose keys may be in any case; None where it has none."""
-    if not isinstance(table, dict):
-        raise UsageError(f"{name} must be a table with an entry per game, such as {titles[0]}.")
-    entries = {key.lower().replace("_", ""): value for key, value in table.items()}
-    found = [entries.pop(title.lower().replace("_", ""), None) for title in titles]
-    if entries:
-        raise UsageError(f"{name} names {next(iter(entries))}. Use {' or '.join(titles)}.")
-    return found
 
 
 class Paired(gymnasium.Env[Screens, int]):

@@ -60,6 +60,14 @@ class Categorical(Head):
         return {"edge_mass": (at_edge * weights).sum() / weights.sum().clamp(min=1e-6)}
 
 
+class Histogram(Categorical):
+    """Regression by classification: HL-Gauss (Farebrother et al. 2024)."""
+
+    def target(self, returns: Atoms) -> Tensor:
+        means = Head.target(self, Atoms(returns.mean().unsqueeze(-1)))
+        return losses.gaussian_histogram(means, self.network.support, self.settings.value_smoothing)
+
+
 class Quantile(Head):
     def __init__(self, network: QNetwork) -> None:
         super().__init__(network)
@@ -79,7 +87,7 @@ class Implicit(Quantile):
 def build_head(network: QNetwork) -> Head:
     kinds = {
         "scalar": Scalar,
-        "categorical": Categorical,
+        "categorical": Histogram if network.settings.value_smoothing else Categorical,
         "quantile": Quantile,
         "implicit": Implicit,
     }

@@ -28,6 +28,14 @@ def project(target: Atoms, support: Tensor) -> Tensor:
     return projected.scatter_add_(-1, below.long() + 1, upper_share)
 
 
+def gaussian_histogram(means: Tensor, support: Tensor, spread: float) -> Tensor:
+    """From [..., 1], a bell around each mean, `spread` atoms wide (Imani and White 2018)."""
+    means = means.nan_to_num().clamp(support[0], support[-1])
+    distances = (means - support) / (spread * (support[1] - support[0]))
+    # The floor keeps the far tails from becoming denormal numbers, which CPUs handle slowly.
+    return (distances.square() / -2).clamp(min=-50).softmax(-1)
+
+
 def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:
     """The KL divergence, which has cross-entropy's gradient and is 0 at the target."""
     return functional.kl_div(logits.log_softmax(-1), target, reduction="none").sum(-1)

@@ -24,6 +24,11 @@ def greedy(atoms: Atoms, chooser: Tensor, mask: Tensor | None) -> Atoms:
     return Atoms(atoms.values.expand_as(probabilities), probabilities)
 
 
+def narrowed(q: Tensor, advantage_learning: float) -> Tensor:
+    """The true values, from those whose gaps advantage learning has widened."""
+    return q.lerp(q.amax(-1, keepdim=True), advantage_learning) if advantage_learning else q
+
+
 def lower(first: Atoms, second: Atoms) -> tuple[Atoms, Tensor]:
     """The one with the lower mean (Fujimoto et al. 2018), and where that was the first."""
     first_lower = first.mean() <= second.mean()

@@ -13,13 +13,25 @@ def discounts_between(gamma: Tensor | float, terminal: Tensor, players: Tensor |
     return torch.where(players[1:] == players[:-1], discounts, -discounts)
 
 
+def shortfalls(q: Tensor, actions: Tensor, counted: Tensor) -> Tensor:
+    """How far each action's value lies below the best one's."""
+    taken = q.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+    return torch.where(counted, q.amax(-1) - taken, 0)
+
+
+def corrected_rewards(rewards: Tensor, passed: Tensor, next_shortfalls: Tensor) -> Tensor:
+    """Harutyunyan et al. 2016: a return that goes on through a worse action gets back what that
+    action gave up. `passed` is the share of the next return that each one takes."""
+    corrected = torch.addcmul(rewards[:-1], passed[:-1], next_shortfalls)
+    return torch.cat([corrected, rewards[-1:]])
+
+
 def follows_greedy(q: Tensor, actions: Tensor, counted: Tensor) -> Tensor:
     """Watkins 1989: what follows another action says nothing of the greedy policy.
 
     A near tie is let through, or the churn among equals would cut almost every trace.
     """
-    taken = q.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
-    shortfall = torch.where(counted, q.amax(-1) - taken, 0)
+    shortfall = shortfalls(q, actions, counted)
     return shortfall <= shortfall.mean()
 
 

@@ -12,7 +12,14 @@ from qcade.learning import next_values
 from qcade.learning.capture import on_device
 from qcade.learning.extension import NextValue
 from qcade.learning.heads import build_head
-from qcade.learning.returns import discounts_between, follows_greedy, lambda_returns, n_step_returns
+from qcade.learning.returns import (
+    corrected_rewards,
+    discounts_between,
+    follows_greedy,
+    lambda_returns,
+    n_step_returns,
+    shortfalls,
+)
 from qcade.nets.heads import Atoms, forbid
 from qcade.nets.network import QNetwork, Tensors
 from qcade.replay.ring import Ring
@@ -80,8 +87,8 @@ class Targets:
         if self.bonus:
             rewards = self.bonus(inputs)[1:]
 
-        # The first row's value is needed only for its error or its Munchausen bonus.
-        first_row = self.every_row or settings.next_value == "soft"
+        # The first row's value is needed only for its error or the gap to its best action.
+        first_row = self.every_row or settings.next_value == "soft" or settings.advantage_learning
         valued = inputs if first_row else {name: x[1:] for name, x in inputs.items()}
         extra = {} if mask is None or not self.imitates else {"legal": mask[:length]}
         mask = mask if first_row or mask is None else mask[1:]
@@ -89,6 +96,11 @@ class Targets:
         returns = self._returns(rated, rewards, discounts, ends, actions, mask)
 
         errors, actions = None, actions[:length]
+        if settings.advantage_learning:  # Bellemare et al. 2016, equation 10
+            gaps = shortfalls(rated.q[:length], actions, ~flags["last"][:length]).unsqueeze(-1)
+            returns = [
+                x._replace(values=x.values - settings.advantage_learning * gaps) for x in returns
+            ]
         if self.every_row and not settings.recurrent:
             taken = rated.q[:length].gather(-1, actions.unsqueeze(-1)).squeeze(-1)
             errors = (returns[0].mean() - taken).abs()
@@ -170,6 +182,10 @@ class Targets:
                 rated.q[:length], actions[:length], own_mask, settings.soft_temperature
             )
             rewards = rewards + settings.soft_bonus * bonus
+        if settings.td_lambda and settings.correct_traces:
+            given_up = shortfalls(forbid(rated.q, mask)[1:-1], actions[1:], ~ends[:-1])
+            given_up = given_up * (1 - settings.advantage_learning)
+            rewards = corrected_rewards(rewards, discounts * settings.td_lambda, given_up)
         returns = []
         for value in rated.values:
             if settings.td_lambda:

@@ -205,6 +205,7 @@ class Image(Encoder):
 
     offset: Tensor
     scale: Tensor
+    next_scale: Tensor
 
     def __init__(self, field: Field, settings: Settings) -> None:
         super().__init__(field)
@@ -216,7 +217,23 @@ class Image(Encoder):
         self.unit = 1 / 255 if field.dtype == "uint8" else 1.0
         # Whole pictures, since broadcasting over a few innermost channels is slow.
         self.register_buffer("offset", torch.zeros(height, width, self.shape[0]))
-        self.register_buffer("scale", torch.full((height, width, self.shape[0]), self.unit))
+        self.register_buffer("scale", torch.empty_like(self.offset))
+        self.differences = settings.frame_differences if settings.frame_stack > 1 else 0.0
+        if self.differences:
+            self.register_buffer("next_scale", torch.empty_like(self.offset))
+        self._set_scales(torch.full((channels,), self.unit), torch.zeros(field.picture))
+
+    def _set_scales(self, scale: Tensor, mean: Tensor) -> None:
+        """From those of one frame, [channels] and [height, width, channels]."""
+        stack = self.settings.frame_stack
+        self.scale.copy_(scale.repeat(stack))
+        self.offset.copy_((-mean * scale).repeat(1, 1, stack))
+        if self.differences:
+            # A stack's frames are nearly alike, which hides motion from a gradient.
+            older = slice(-len(scale))
+            self.next_scale.zero_()[..., older] = self.differences * self.scale[..., older]
+            self.scale[..., older] *= -self.differences
+            self.offset[..., older] = 0
 
     def entries_last(self, samples: Tensor) -> Tensor:
         entries: Tensor = self.field.channels_last(samples).flatten(0, -2)
@@ -231,7 +248,12 @@ class Image(Encoder):
     def forward(self, stacks: Tensor) -> Tensor:
         pixels = self._standardized(self._interleaved(stacks))  # a copy, so it may be changed
         in_place = pixels if is_plain_host_tensor(pixels) and not pixels.requires_grad else None
-        return torch.addcmul(self.offset, pixels, self.scale, out=in_place).permute(0, 3, 1, 2)
+        offset = self.offset
+        if self.differences:
+            # Each frame's successor. What wraps round from another pixel has a scale of 0.
+            following = pixels.flatten(1).roll(-self.field.picture[2], 1).view_as(pixels)
+            offset = torch.addcmul(offset, following, self.next_scale)
+        return torch.addcmul(offset, pixels, self.scale, out=in_place).permute(0, 3, 1, 2)
 
     def _interleaved(self, stacks: Tensor) -> Tensor:
         if (
@@ -256,9 +278,7 @@ class Image(Encoder):
             mean = frames.mean(0)
             spread = (frames.var(0, correction=0) * scale**2).mean().sqrt()
             scale = scale / spread.clamp(min=1 / MOST_GAIN)
-        stack = self.settings.frame_stack
-        self.scale.copy_(scale.repeat(stack))
-        self.offset.copy_((-mean * scale).repeat(1, 1, stack))
+        self._set_scales(scale, mean)
 
 
 def build_encoder(field: Field, settings: Settings) -> Encoder:

@@ -66,13 +66,14 @@ class DenseByHand:
         layers = [layer for child in member.children() for layer in child.modules()]
         hidden = [layer for layer in layers if type(layer) is Hidden]
         plain = all(type(layer) in known_types for layer in layers) and head.atoms == 1
+        plain &= head.mixing is None
         one_stack = hidden and hidden == list(torso.dense) and not member.fed_actions
         return (
             cls(torso, head) if plain and one_stack and _relu_backward and _norm_backward else None
         )
 
     def __init__(self, torso: Torso, head: Head) -> None:
-        self.encoders, self.actions = torso.inputs, head.actions
+        self.encoders, self.actions = torso.inputs, head.outputs
         self.layers = [
             (
                 (layer.linear.weight, layer.linear.bias),

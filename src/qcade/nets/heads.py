@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from qcade.config.settings import Settings
 from qcade.nets.layers import dense, linear
+from qcade.state import Array
 
 COSINES = 64
 RESCALING_SLOPE = 1e-3
@@ -61,25 +62,36 @@ class Stream(nn.Module):
 
 
 class Head(nn.Module):
-    def __init__(self, features: int, actions: int, settings: Settings) -> None:
+    mixing: Tensor | None
+
+    def __init__(
+        self, features: int, actions: int, settings: Settings, factors: Array | None = None
+    ) -> None:
+        """With `factors`, [actions, factors], an action's output is its own plus its factors'."""
         super().__init__()
-        self.actions, self.atoms = actions, settings.atoms
+        self.outputs, self.atoms, mixing = actions, settings.atoms, None
+        if factors is not None and factors.size:
+            mixing = torch.cat([torch.eye(actions), torch.tensor(factors)], 1)
+            self.outputs = mixing.shape[1]
+        self.register_buffer("mixing", mixing, persistent=False)
         implicit = settings.head == "implicit"
         self.embedding = nn.Linear(COSINES, features) if implicit else None
         per_action = 1 if implicit else settings.atoms
-        self.advantage = Stream(features, actions * per_action, settings)
+        self.advantage = Stream(features, self.outputs * per_action, settings)
         self.value = Stream(features, per_action, settings) if settings.dueling else None
 
     def forward(self, x: Tensor, fractions: Tensor | None) -> Tensor:
         """[N, features] to [N, actions, atoms]. An implicit head reads `fractions`, [N, atoms]."""
         if self.embedding is None:
-            output: Tensor = self.advantage(x).view(-1, self.actions, self.atoms)
+            output: Tensor = self.advantage(x).view(-1, self.outputs, self.atoms)
         else:
             # Dabney et al. 2018, equation 4.
             fractions = midpoints(self.atoms, x.device) if fractions is None else fractions
             waves = torch.arange(COSINES, device=x.device) * math.pi
             x = x.unsqueeze(1) * self.embedding((fractions.unsqueeze(-1) * waves).cos()).relu()
             output = self.advantage(x).transpose(1, 2)
+        if self.mixing is not None:
+            output = self.mixing @ output
         if self.value is not None:
             # Wang et al. 2016, equation 9.
             output = output + (self.value(x).view(-1, 1, self.atoms) - output.mean(1, keepdim=True))

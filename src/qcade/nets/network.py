@@ -33,7 +33,8 @@ class Member(nn.Module):
         features = widths[-1] + (actions + 1 if settings.feedback else 0)
         self.memory = Memory(features, settings) if settings.recurrent else None
         self.width = self.memory.size if self.memory else features
-        self.head = Head(self.width, actions, settings)
+        factors = spec.actions.factors() if settings.factored_actions else None
+        self.head = Head(self.width, actions, settings, factors)
         self.by_hand = DenseByHand.of(self)
 
     def _feedback(self, inputs: Tensors) -> Tensor:

@@ -7,13 +7,15 @@ from torch import nn
 from qcade.config.presets import Choices
 from qcade.config.settings import Settings
 from qcade.errors import UsageError, notes, suggestion
-from qcade.games.paired import per_game
+from qcade.games import per_game
 from qcade.nets.network import QNetwork, Tensors
 from qcade.runs.folder import find_weights
 from qcade.runs.model import Model
 from qcade.spec import Spec
 
-_MEANING = ("head", "value_rescaling")
+_HEAD_SWITCHES = ("advantage_learning", "factored_actions")
+_HEAD_CHOICES = {"head", "loss", "next_value", "value_smoothing", "value_rescaling"}
+_MEANING = ("head", "value_rescaling", *_HEAD_SWITCHES)
 
 
 def _under(weights: Tensors, prefix: str) -> Tensors:
@@ -27,7 +29,7 @@ def _load(module: nn.Module, weights: Tensors, where: str, model: Model, network
         name = next(name for name in (*ours, *theirs) if ours.get(name) != theirs.get(name))
         shaping = ("torso", "hidden", "frame_stack", "layer_norm", "conv_norm", "dueling",
                    "noisy", "atoms", "adaptive_scales", "memory", "memory_size", "head_layers",
-                   "towers", "env_args")  # fmt: skip
+                   "towers", "env_args", "frame_differences")  # fmt: skip
         differing = [
             f"{key} = {getattr(model.settings, key)}"
             for key in shaping
@@ -59,8 +61,12 @@ def shaping_settings(given: Choices) -> Choices:
     if not runs:
         return {}
     theirs = Model.read(find_weights(Path(runs[0]))).settings
-    names = ["adaptive_scales", "conv_norm"]
-    if given.get("algo", "auto") == "auto" and given.get("memory", "none") == theirs.memory:
+    names = ["adaptive_scales", "conv_norm", "frame_differences"]
+    auto = given.get("algo", "auto") == "auto"
+    if auto and given.get("init_from") and not given.keys() & _HEAD_CHOICES:
+        names += _HEAD_SWITCHES
+        names += [] if theirs.learns_distribution else ["value_smoothing", "atoms"]
+    if auto and given.get("memory", "none") == theirs.memory:
         names += ["hidden", "feedback"] if ":" in theirs.torso else ["hidden", "feedback", "torso"]
     return {name: getattr(theirs, name) for name in names}
 

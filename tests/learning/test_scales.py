@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import qcade
 from qcade.nets.encoders import Standardizer
+from qcade.nets.heads import Head
 from qcade.policy import Policy
 from tests.builders import QUICK, results
 from tests.learning.test_learner import learner_with_rows
@@ -126,3 +127,31 @@ def test_moving_scales_resume_exactly(late, head):
     qcade.train(LateCue, out="parts", on_metrics=lambda row: row["step"] < 500, **settings)
     qcade.resume("parts")
     assert results("parts") == results("straight")
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+@pytest.mark.parametrize("factored", [False, True])
+@pytest.mark.parametrize("growth", [1.5, 1.8, 2.5])
+def test_a_wider_support_changes_no_value(dueling, factored, growth):
+    """Actions have different numbers of factors, which must not set them apart on new atoms."""
+    learner = learner_with_rows(head="categorical", atoms=41, dueling=dueling)
+    network, factors = learner.online, np.array([[0, 0, 0], [1, 1, 1], [1, 1, 1]], np.float32)
+    head = Head(8, 3, network.settings, factors if factored else None)
+    network.each[0].head = learner.target.each[0].head = head
+    learner.scales.networks = [network]
+    old, means = torch.linspace(-10, 10, 41), torch.tensor([1.3, -2.1, 4.4])
+    with torch.no_grad():
+        for weight in head.parameters():
+            weight.zero_()
+        # Training leaves the tails improbable, but not impossible.
+        logits = (-((old - means.unsqueeze(1)) ** 2) / 2).clamp(min=-12)
+        head.advantage.output.bias[: 3 * 41] = logits.flatten()
+        if dueling:
+            head.value.output.bias.copy_(logits.mean(0))
+
+    def values(support):
+        return head(torch.ones(1, 8), None)[0].softmax(-1).detach() @ support
+
+    assert_close(values(old), means, rtol=0, atol=1e-3)
+    learner.scales._move_logits(old, growth * old)
+    assert_close(values(growth * old), means, rtol=0, atol=0.02)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from qcade.learning.returns import discounts_between, lambda_returns
 from qcade.nets.encoders import Encoder
-from qcade.nets.heads import rescale
+from qcade.nets.heads import Head, rescale
 from qcade.nets.network import QNetwork
 from qcade.replay.ring import Ring
 from qcade.rewards import shaped_rewards
@@ -138,10 +138,12 @@ class Scales:
         everything = self.ring.stretches(self.ring.capacity)
         return max(float(self._rewards(*each)[0].abs().max()) for each in everything)
 
-    def _output_weights(self) -> list[tuple[str, Tensor]]:
-        heads = [member.head for network in self.networks for member in network.each]
-        layers = [x.output for head in heads for x in (head.advantage, head.value) if x is not None]
-        return [(name, x.detach()) for layer in layers for name, x in layer.named_parameters()]
+    def _heads(self) -> list[Head]:
+        return [member.head for network in self.networks for member in network.each]
+
+    def _output_weights(self) -> list[Tensor]:
+        streams = [x for head in self._heads() for x in (head.advantage, head.value) if x]
+        return [weight.detach() for stream in streams for weight in stream.output.parameters()]
 
     def _rescale(self, factor: float) -> None:
         """Van Hasselt et al. 2016: the last layer moves with the scale, so no Q-value changes."""
@@ -149,7 +151,7 @@ class Scales:
         if self.settings.head == "categorical":
             self.online.support.mul_(factor)
         else:
-            for _, weight in self._output_weights():
+            for weight in self._output_weights():
                 weight.mul_(factor)
 
     def _fit_support(self, rewards: Tensor, returns: Tensor, gamma: float, first: bool) -> bool:
@@ -171,15 +173,16 @@ class Scales:
         return True
 
     def _move_logits(self, old: Tensor, new: Tensor) -> None:
-        """Each atom of a wider range takes the nearest old one's logit, or starts as unlikely."""
-        distances = (new.unsqueeze(1) - old).abs()
-        nearest = distances.argmin(1).to(self.online.device)
-        outside = (distances.amin(1) > (new[1] - new[0]) / 2).to(self.online.device)
-        for name, weight in self._output_weights():
-            per_atom = weight.view(-1, len(old), *weight.shape[1:])
-            per_atom.copy_(per_atom[:, nearest])
-            if name == "bias":
-                per_atom.add_(torch.where(outside, UNLIKELY_LOGIT, 0.0))
+        """Atoms within the old range interpolate their neighbours' logits. Others are unlikely."""
+        place = ((new - old[0]) / (old[1] - old[0])).clamp(0, len(old) - 1)
+        shares = (1 - (place.unsqueeze(1) - torch.arange(len(old))).abs()).clamp(min=0)
+        shares = shares.to(self.online.device)
+        for weight in self._output_weights():
+            per_atom = weight.view(-1, len(old), weight[0].numel())
+            per_atom.copy_(shares @ per_atom)
+        outside = (new - new.clamp(old[0], old[-1])).abs() > (new[1] - new[0]) / 2
+        for head in self._heads():
+            head.shift_atoms(torch.where(outside, UNLIKELY_LOGIT, 0.0).to(self.online.device))
 
     def state_dict(self) -> State:
         return {"rewarded": self.rewarded, "seen": self.seen, "reviewed": self.reviewed}

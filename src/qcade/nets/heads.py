@@ -69,7 +69,8 @@ class Head(nn.Module):
     ) -> None:
         """With `factors`, [actions, factors], an action's output is its own plus its factors'."""
         super().__init__()
-        self.outputs, self.atoms, mixing = actions, settings.atoms, None
+        self.actions = self.outputs = actions
+        self.atoms, mixing = settings.atoms, None
         if factors is not None and factors.size:
             mixing = torch.cat([torch.eye(actions), torch.tensor(factors)], 1)
             self.outputs = mixing.shape[1]
@@ -96,3 +97,8 @@ class Head(nn.Module):
             # Wang et al. 2016, equation 9.
             output = output + (self.value(x).view(-1, 1, self.atoms) - output.mean(1, keepdim=True))
         return output
+
+    def shift_atoms(self, offsets: Tensor) -> None:
+        """Adds `offsets`, [atoms], once to every action's output, however many factors it has."""
+        stream = self.advantage if self.value is None else self.value
+        stream.output.bias.detach().view(-1, self.atoms)[: self.actions].add_(offsets)

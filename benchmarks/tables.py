@@ -161,16 +161,14 @@ def sweeps():
     found, study = figures("sweeps"), figures("study")["study"]
     alone, swept, overhead = found["independent"], found["swept"], found["overhead"]
     whole, training = (alone[key] / swept[key] for key in ("seconds", "train_seconds"))
-    yield "Work", "Target", "Measured"
-    yield "The LunarLander study, 81 runs", "an hour", f"{study['seconds'] / 60:.0f} minutes"
+    yield "Work", "Measured"
+    yield "The LunarLander study, 81 runs", f"{study['seconds'] / 60:.0f} minutes"
     yield (
         "Two workers' throughput, beside two independent runs",
-        "90%",
         f"{whole:.0%} for the whole command, {training:.0%} while training",
     )
     yield (
         "A trial's overhead",
-        "1 s",
         f"{overhead['each']:.2f} s, and {overhead['once']:.1f} s to start the sweep",
     )
 
@@ -196,29 +194,26 @@ def replay():
     found = figures("replay")
     saving, drawing = found["checkpoints"], found["priorities"]
     small, large = drawing["100000"], drawing["1000000"]
-    yield "Work", "Target", "Measured"
+    yield "Work", "Measured"
     yield (
         "Checkpoints with a million frames",
-        "under 3% of the run",
-        (f"{fmean(saving['seconds']):.1f} s every three minutes: {saving['share']:.1%}"),
+        f"{fmean(saving['seconds']):.1f} s every three minutes: {saving['share']:.1%} of the run",
     )
     yield (
         "The folder after each",
-        "stops growing",
         ", ".join(f"{size / 1e9:.2f}" for size in saving["bytes"]) + " GB",
     )
-    yield "Resuming it", "under a minute", f"{saving['resume_seconds']:.1f} s"
+    yield "Resuming it", f"{saving['resume_seconds']:.1f} s"
     yield (
         "Drawing and updating 256 priorities of a million",
-        "under 10% of a Nature update",
         (
-            f"{large:.2f} ms: {large / drawing['update 256']:.1%} of one at batch 256, "
+            f"{large:.2f} ms: {large / drawing['update 256']:.1%} of a Nature update at batch 256, "
             f"{large / drawing['update 32']:.1%} at 32"
         ),
     )
-    yield "The same, against 100,000 rows", "under 2 times", f"{large / small:.2f} times"
+    yield "The same, against 100,000 rows", f"{large / small:.2f} times"
     shares = ", ".join(f"`{algo}` {share:.1%}" for algo, share in found["recurrent state"].items())
-    yield "Stored LSTM state, added to a pixel replay", "under 5%", shares
+    yield "Stored LSTM state, added to a pixel replay", shares
 
 
 def presets():
@@ -304,13 +299,13 @@ def pair():
 def pair_speed():
     *singles, both = group("atari", "bare")
     share = both["steps_per_second"] / fmean(run["steps_per_second"] for run in singles)
-    yield "Work", "Target", "Measured"
+    alone = each(singles, "steps_per_second")
+    yield "Work", "Measured"
     yield (
         "Steps per second, with no learner",
-        "45% of one game's",
-        (f"{both['steps_per_second']:.0f} beside {each(singles, 'steps_per_second')}: {share:.0%}"),
+        f"{both['steps_per_second']:,.0f}, which is {share:.0%} of the games' own ({alone})",
     )
-    yield "Replay bytes per transition", "14,400", f"{both['bytes_per_transition']:,.0f}"
+    yield "Replay bytes per transition", f"{both['bytes_per_transition']:,.0f}"
 
 
 def _render(match):

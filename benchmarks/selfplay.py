@@ -10,6 +10,7 @@ import pyspiel
 
 from benchmarks.record import save
 from benchmarks.running import figures, trained
+from benchmarks.tasks import seeds
 from qcade.envs.source import Source
 from qcade.planning.matches import advise
 
@@ -89,7 +90,7 @@ def measure(key, seed, games, scale):
 def main(words=()):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=GAMES, default=list(GAMES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=seeds(3))
     parser.add_argument("--games", type=int, default=200, help="in each match")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the training times")
     args = parser.parse_args(list(words))

@@ -11,6 +11,7 @@ import qcade
 from qcade.config.resolve import resolve
 from qcade.config.settings import Settings
 from qcade.learning.curiosity import NoveltyLearner
+from qcade.learning.schedules import gamma_at
 from qcade.training.diagnosis import diagnose
 from qcade.training.progress import Progress
 from tests import toys
@@ -135,3 +136,12 @@ def test_a_slow_step_does_not_silence_the_progress_line(monkeypatch, capsys):
     game.step = step
     qcade.train(game, steps=1, progress=True)
     assert "".join(printed).count("step 0/") >= 2
+
+
+def test_a_grid_s_discount_has_risen_by_the_end_of_any_budget():
+    grid = spec_of((7, 7, 3), "image", "bool")
+    for steps in (20_000, 1_000_000):
+        settings = settings_for(grid, steps=steps)
+        assert gamma_at(0, settings) == pytest.approx(0.85)
+        assert gamma_at(steps, settings) == pytest.approx(settings.gamma)
+    assert gamma_at(0, settings_for(grid, gamma=0.95)) == 0.95

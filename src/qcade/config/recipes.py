@@ -16,10 +16,12 @@ VECTOR: Choices = dict(
     final_episodes=2_000,
 )  # fmt: skip
 
+# With a long horizon a wasted move costs less than the network's error, and the greedy policy goes
+# in circles. So the discount starts low, and the gaps between actions are widened.
 GRID: Choices = dict(
     VECTOR, steps=1_000_000, hidden=(128,), num_envs=32, batch_size=128, steps_per_update=32.0,
     learning_starts=5_000, epsilon_end=0.01, epsilon_steps=50_000, eval_every=50_000,
-    log_every=5_000,
+    log_every=5_000, gamma_start=0.85, gamma_steps=300_000, advantage_learning=0.5,
 )  # fmt: skip
 
 PIXELS: Choices = dict(
@@ -73,6 +75,9 @@ PAIR: Choices = dict(feedback=True, epsilon_steps=150_000, replay_size=250_000, 
 # A jump needs a new press too. Progress is paid at once, so a short horizon is enough.
 MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fraction=0.2)
 
+# Fixed data never corrects a wrong choice between near ties, so the gaps are widened.
+OFFLINE: Choices = dict(advantage_learning=0.7)
+
 # Laid over the above for the environments that they name.
 TUNED: dict[str, Choices] = {
     # Steps are nearly free, so it takes many for each update. One random move can end a long
@@ -80,7 +85,8 @@ TUNED: dict[str, Choices] = {
     "Snake": dict(
         steps=3_000_000, num_envs=128, steps_per_update=64.0, replay_size=300_000,
         learning_starts=10_000, epsilon_end=0.002, epsilon_steps=200_000, lr_steps=3_000_000,
-        lr_end_fraction=0.1, eval_every=250_000, log_every=25_000,
+        lr_end_fraction=0.1, eval_every=250_000, log_every=25_000, gamma_steps=0,
+        advantage_learning=0.0,
     ),
 }  # fmt: skip
 
@@ -104,6 +110,7 @@ def fitted_to_budget(recipe: Choices, steps: int, updates: int) -> Choices:
         eval_every=min(recipe["eval_every"], round(steps // 5, -3)),
         lr_steps=steps,
         curiosity_steps=steps * 9 // 10,
+        gamma_steps=min(recipe.get("gamma_steps", 0), steps),
     )
     if steps >= LARGE_BUDGET and "lr_steps" not in recipe:
         wider = tuple(2 * width for width in recipe["hidden"])

@@ -145,3 +145,9 @@ def test_a_grid_s_discount_has_risen_by_the_end_of_any_budget():
         assert gamma_at(0, settings) == pytest.approx(0.85)
         assert gamma_at(steps, settings) == pytest.approx(settings.gamma)
     assert gamma_at(0, settings_for(grid, gamma=0.95)) == 0.95
+
+
+def test_a_dataset_widens_autos_gaps_where_every_action_is_legal():
+    uses = ({}, {"demos": "data"}, {"offline": "data"}, {"offline": "data", "algo": "dqn"})
+    assert [settings_for(VECTOR, **x).advantage_learning for x in uses] == [0, 0.5, 0.9, 0]
+    assert settings_for(spec_of(masked=True), offline="data").advantage_learning == 0

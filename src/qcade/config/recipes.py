@@ -75,8 +75,8 @@ PAIR: Choices = dict(feedback=True, epsilon_steps=150_000, replay_size=250_000, 
 # A jump needs a new press too. Progress is paid at once, so a short horizon is enough.
 MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fraction=0.2)
 
-# Fixed data never corrects a wrong choice between near ties, so the gaps are widened.
-OFFLINE: Choices = dict(advantage_learning=0.7)
+# The least advantage_learning with a dataset, whose rows never put a wrong choice to the test.
+GAPS_WITH_DATA = {"demos": 0.5, "offline": 0.9}
 
 # Laid over the above for the environments that they name.
 TUNED: dict[str, Choices] = {

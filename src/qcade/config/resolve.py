@@ -110,6 +110,13 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     return overlay(recipe, own)
 
 
+def _with_data(recipe: Choices, given: Choices) -> Choices:
+    for name, least in recipes.GAPS_WITH_DATA.items():
+        if given.get(name):
+            return recipe | {"advantage_learning": max(least, recipe.get("advantage_learning", 0))}
+    return recipe
+
+
 def _rule_follows(recipe: Choices, given: Choices, spec: Spec) -> Choices:
     """`auto` gives up its own head and widened gaps where the user's choice needs plain ones."""
     if recipe.get("value_smoothing") and "value_smoothing" not in given:
@@ -250,7 +257,7 @@ def _threads(settings: Settings, spec: Spec, cores: int) -> int:
 def defaults(given: Choices, spec: Spec, tuned: bool) -> Choices:
     """The preset's own choices for this environment and device."""
     algo = given.get("algo", "auto")
-    preset = _auto(given, spec, tuned) if algo == "auto" else _named(algo, spec)
+    preset = _with_data(_auto(given, spec, tuned), given) if algo == "auto" else _named(algo, spec)
     if spec.players == 2:  # a move must not be blamed for the exploring blunders that follow it
         preset = preset | dict(cut_traces=True, cut_n_step=True, curiosity=0.0, eval_episodes=100)
     return preset | (MARIO if spec.family == "mario" else {})

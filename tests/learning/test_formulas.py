@@ -138,5 +138,12 @@ def test_a_gaussian_histogram_keeps_its_mean_and_stays_on_the_support():
     assert found[2].argmax() == 10
 
 
+def test_a_gaussian_histogram_asks_for_no_endless_logit():
+    support = torch.linspace(-10, 10, 51)
+    found = losses.gaussian_histogram(column(8.0), support, 0.75)[0]
+    assert (found.max() / found.min()).log() == pytest.approx(13)
+    assert found @ support == pytest.approx(8, abs=20 * 1e-4)
+
+
 def test_narrowing_keeps_the_best_value_and_shrinks_each_gap():
     assert next_values.narrowed(tensor([[1.0, 5.0, -3.0]]), 0.75).tolist() == [[4, 5, 3]]

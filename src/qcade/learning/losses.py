@@ -13,6 +13,9 @@ SCALAR: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "huber": partial(functional.huber_loss, reduction="none"),
     "squared": partial(functional.mse_loss, reduction="none"),
 }
+# Towards a target of zero, the logits of unused atoms would fall without end, and their large
+# weights give wild values in new states. This floor moves a mean by under 1e-4 of the range.
+LOWEST_LOGIT = -13.0
 
 
 def project(target: Atoms, support: Tensor) -> Tensor:
@@ -32,8 +35,7 @@ def gaussian_histogram(means: Tensor, support: Tensor, spread: float) -> Tensor:
     """From [..., 1], a bell around each mean, `spread` atoms wide (Imani and White 2018)."""
     means = means.nan_to_num().clamp(support[0], support[-1])
     distances = (means - support) / (spread * (support[1] - support[0]))
-    # The floor keeps the far tails from becoming denormal numbers, which CPUs handle slowly.
-    return (distances.square() / -2).clamp(min=-50).softmax(-1)
+    return (distances.square() / -2).clamp(min=LOWEST_LOGIT).softmax(-1)
 
 
 def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:

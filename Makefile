@@ -25,7 +25,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 # ONLY="races pong" runs some of them; docs/performance.md lists the names.
-bench: .venv/has-bench .venv/tianshou/ready
+bench: .venv/has-bench .venv/tianshou/ready .venv/d3rlpy/ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: .venv/has-qcade
@@ -49,4 +49,9 @@ docs: .venv/has-qcade
 	grep -E '^(torch|gymnasium|ale-py|tianshou)==' constraints.txt > $(@D)/pins.txt
 	$(@D)/bin/pip install --quiet --requirement $(@D)/pins.txt "gymnasium[box2d]" \
 		opencv-python-headless
+	touch $@
+
+.venv/d3rlpy/ready: constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $$(grep '^torch==' constraints.txt) d3rlpy==2.8.1
 	touch $@

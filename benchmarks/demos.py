@@ -1,6 +1,8 @@
 """Learning from datasets. Every one is made here, by a script or by a trained agent."""
 
 import collections
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,13 +12,15 @@ from gymnasium.envs.box2d.lunar_lander import heuristic
 
 import qcade
 from benchmarks import record, running
-from benchmarks.tasks import CARTPOLE, LANDER, seeds
+from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, LANDER, seeds
 from benchmarks.teachers import write_dataset
 from qcade.datasets.dataset import Dataset
 
 DOOR_KEY = "minigrid:MiniGrid-DoorKey-8x8-v0"
+D3RLPY = Path(sys.prefix, "d3rlpy/bin/python")
 SEEDS = 3
 EPISODES = 100
+ONE_CORE = dict(workers=0, threads=1)
 LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
 HEADINGS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 
@@ -55,10 +59,10 @@ def lander_teacher(*error_rates):
     return act
 
 
-def _with_and_without(name, env, data, **settings):
+def _with_and_without(name, env, data, episodes=EPISODES, **settings):
     for seed in seeds(SEEDS):
         for label, demos in (("with", data), ("without", None)):
-            figure = running.measure(env, EPISODES, seed=seed, demos=demos, **settings)
+            figure = running.measure(env, episodes, seed=seed, demos=demos, **ONE_CORE, **settings)
             record.save("demos", f"{name}/{label}/{seed}", figure)
 
 
@@ -71,11 +75,12 @@ def door_key(data):
 def lander(data):
     scores = write_dataset(data, LANDER.env, lander_teacher(0.25), episodes=20)
     record.save("demos", "LunarLander/data", {"test": np.mean(scores)})
-    _with_and_without("LunarLander", LANDER.env, data, stop_at=LANDER.goal, eval_every=5_000)
+    race = dict(stop_at=LANDER.goal, eval_every=LANDER.eval_every, eval_episodes=EVAL_EPISODES)
+    _with_and_without("LunarLander", LANDER.env, data, **race)
 
 
 def pong(data):
-    with running.trained("Pong", stop_at=18, seed=0) as run:
+    with running.trained("Pong", stop_at=18, seed=0, **ONE_CORE) as run:
         agent = run.agent
 
     def play(env, obs, generator):
@@ -86,45 +91,68 @@ def pong(data):
     keywords = agent._network.settings.env_args
     scores = write_dataset(data, "Pong", play, episodes=5, keep=lambda x: x > 0, **keywords)
     record.save("demos", "Pong/data", {"test": np.mean(scores)})
-    _with_and_without("Pong", "Pong", data, stop_at=18, eval_every=25_000)
+    _with_and_without("Pong", "Pong", data, 10, stop_at=18, eval_every=25_000)
 
 
-def _behaviour_cloning(data, env, seed, updates=10_000):
+def _transitions(data):
     dataset = Dataset(data)
     rows = np.concatenate(list(dataset.episodes(dataset.spec)))
     real = ~rows["last"][:-1]
-    x, y = torch.tensor(rows["obs.obs"][:-1][real]), torch.tensor(rows["prev_action"][1:][real])
+    before, after = rows[:-1][real], rows[1:][real]
+    return dict(
+        observations=before["obs.obs"], actions=after["prev_action"], rewards=after["reward"],
+        terminals=after["terminal"], timeouts=after["last"] & ~after["terminal"],
+    )  # fmt: skip
+
+
+def _score(act, env):
+    game, total = qcade.make(env), 0.0
+    for episode in range(EPISODES):
+        (obs, _), over = game.reset(seed=running.TEST_SEED + episode), False
+        while not over:
+            obs, reward, *ends, _ = game.step(int(act(torch.tensor(obs)[None])))
+            total, over = total + float(reward), any(ends)
+    return {"test": total / EPISODES}
+
+
+def _behaviour_cloning(data, env, seed, updates=10_000):
+    arrays = _transitions(data)
+    x, y = torch.tensor(arrays["observations"]), torch.tensor(arrays["actions"])
     torch.manual_seed(seed)
     nn, mean, spread = torch.nn, x.mean(0), x.std(0)
     layers = [nn.Linear(x.shape[1], 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()]
-    network = nn.Sequential(*layers, nn.Linear(128, dataset.spec.actions.count))
+    network = nn.Sequential(*layers, nn.Linear(128, int(y.max()) + 1))
     optimizer = torch.optim.Adam(network.parameters())
     for batch in torch.randint(len(x), (updates, 256)):
         optimizer.zero_grad()
         nn.functional.cross_entropy(network((x[batch] - mean) / spread), y[batch]).backward()
         optimizer.step()
-    game, total = qcade.make(env), 0.0
-    for episode in range(EPISODES):
-        (obs, _), over = game.reset(seed=running.TEST_SEED + episode), False
-        while not over:
-            action = int(network((torch.tensor(obs) - mean) / spread).argmax())
-            obs, reward, *ends, _ = game.step(action)
-            total, over = total + float(reward), any(ends)
-    return {"test": total / EPISODES}
+    return _score(lambda obs: network((obs - mean) / spread).argmax(), env)
 
 
-def _offline(name, env, data, player, steps, cloning=False):
+def _d3rlpy(data, env, seed):
+    path = data.with_name("arrays.npz")
+    np.savez(path, **_transitions(data))
+    command = [D3RLPY, "-m", "benchmarks.d3rlpy_cql", path, str(seed)]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    policy = torch.jit.load(path.with_suffix(".pt"))
+    return _score(policy, env) | {"train_seconds": float(output.split()[-1])}
+
+
+def _offline(name, env, data, player, steps):
     scores = write_dataset(data, env, player, steps=steps)
     record.save("demos", f"{name}/data", {"test": np.mean(scores)})
     for seed in seeds(SEEDS):
         figure = running.measure(None, EPISODES, offline=data, seed=seed)
         record.save("demos", f"{name}/with/{seed}", figure)
-        if cloning:
-            record.save("demos", f"{name}/without/{seed}", _behaviour_cloning(data, env, seed))
 
 
 def offline_lander(data):
-    _offline("offline LunarLander", LANDER.env, data, lander_teacher(0.1, 0.6, 1), 100_000, True)
+    name = "offline LunarLander"
+    _offline(name, LANDER.env, data, lander_teacher(0.1, 0.6, 1), 100_000)
+    for seed in seeds(SEEDS):
+        for peer, run in (("behaviour cloning", _behaviour_cloning), ("d3rlpy", _d3rlpy)):
+            record.once("demos", f"{name}/{peer}/{seed}", run, data, LANDER.env, seed)
 
 
 def offline_cartpole(data):

@@ -130,12 +130,12 @@ def untuned():
 
 
 def demos():
-    yield "Work", "The data's mean", "With the data", "Steps", "Seconds", "Without", "Steps"
-    for name, runs in _runs_by_entrant("demos").items():
-        used, plain = runs["with"], runs.get("without", [])
-        steps = each([run for run in plain if "steps" in run], "steps")
-        ours = each(used, "test", ".3g"), each(used, "steps"), each(used, "seconds")
-        yield name, each(runs["data"], "test", ".3g"), *ours, each(plain, "test", ".3g"), steps
+    yield "Work", "Who", "On fresh episodes", "Steps", "Training (s)"
+    labels = {"data": "the data", "with": "qcade", "without": "qcade, without the data"}
+    for name, entrants in _runs_by_entrant("demos").items():
+        for place, (who, runs) in enumerate(entrants.items()):
+            cost = (each(runs, key) if key in runs[0] else "" for key in ("steps", "train_seconds"))
+            yield "" if place else name, labels.get(who, who), each(runs, "test", ".3g"), *cost
 
 
 def fast_paths():

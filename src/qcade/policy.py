@@ -72,7 +72,8 @@ class Policy(nn.Module):
         ]
         if network.state_size:
             following["memory"] = torch.stack([memory for _, memory in results], 1)
-        q = narrowed(network.atoms(results[0][0][0]).mean(), network.settings.advantage_learning)
+        q, settings = network.atoms(results[0][0][0]).mean(), network.settings
+        q = narrowed(q, settings.advantage_learning, settings.advantage_cap)
         return q / network.reward_scale, following
 
 

@@ -42,7 +42,8 @@ FEATURES = {
         "learning.targets.follows_greedy",
     ),
     "gaps": (
-        AUTO | dict(advantage_learning=0.5, correct_traces=True, cut_traces=False),
+        AUTO | dict(advantage_learning=0.5, advantage_cap=0.1, correct_traces=True,
+                    cut_traces=False),
         "learning.targets.corrected_rewards",
     ),
     "histogram": (

@@ -146,4 +146,5 @@ def test_a_gaussian_histogram_asks_for_no_endless_logit():
 
 
 def test_narrowing_keeps_the_best_value_and_shrinks_each_gap():
-    assert next_values.narrowed(tensor([[1.0, 5.0, -3.0]]), 0.75).tolist() == [[4, 5, 3]]
+    assert next_values.narrowed(tensor([[1.0, 5.0, -3.0]]), 0.75, 0).tolist() == [[4, 5, 3]]
+    assert next_values.narrowed(tensor([[3.0, 5.0, -3.0]]), 0.75, 4).tolist() == [[4.5, 5, 0]]

@@ -127,6 +127,7 @@ def test_a_trace_is_not_corrected_by_the_next_episode():
 
 def test_advantage_learning_charges_each_row_its_own_gap():
     assert targets(window=2, advantage_learning=0.5) == [1 + 20 / 2, 2 + 40 / 2 - 10 / 2]
+    assert targets(window=2, advantage_learning=0.5, advantage_cap=4)[1] == 2 + 40 / 2 - 4 / 2
     # The network's gap of 10 is twice the true one, and only the true one is given back.
     second = 2 + (40 + 148.5) / 4
     found = targets(td_lambda=0.5, window=3, correct_traces=True, advantage_learning=0.5)

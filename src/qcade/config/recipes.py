@@ -77,8 +77,10 @@ PAIR: Choices = dict(feedback=True, epsilon_steps=150_000, replay_size=250_000, 
 # A jump needs a new press too. Progress is paid at once, so a short horizon is enough.
 MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fraction=0.2)
 
-# The least advantage_learning with a dataset, whose rows never put a wrong choice to the test.
-GAPS_WITH_DATA = {"demos": 0.5, "offline": 0.9}
+# A dataset's rows never put a wrong choice between near ties to the test, so gaps are widened.
+LEAST_WIDENING_WITH_DEMOS = 0.5
+# Poor players' data is full of large gaps, and ten times those would drown the small ones.
+OFFLINE: Choices = dict(advantage_learning=0.9, advantage_cap=0.7)
 
 # Laid over the above for the environments that they name.
 TUNED: dict[str, Choices] = {

@@ -111,10 +111,10 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
 
 
 def _with_data(recipe: Choices, given: Choices) -> Choices:
-    for name, least in recipes.GAPS_WITH_DATA.items():
-        if given.get(name):
-            return recipe | {"advantage_learning": max(least, recipe.get("advantage_learning", 0))}
-    return recipe
+    if given.get("demos"):
+        share = max(recipes.LEAST_WIDENING_WITH_DEMOS, recipe.get("advantage_learning", 0))
+        return recipe | {"advantage_learning": share}
+    return recipe | recipes.OFFLINE if given.get("offline") else recipe
 
 
 def _rule_follows(recipe: Choices, given: Choices, spec: Spec) -> Choices:

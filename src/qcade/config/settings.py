@@ -147,6 +147,8 @@ class Settings:
     soft_bonus: float = setting(0.9, "Munchausen's alpha", 0, 1)
     advantage_learning: float = setting(0.0, "the network learns the gaps between actions widened "
                                         "by 1 / (1 - this); reported values are not", 0, 0.99)
+    advantage_cap: float = setting(0.0, "in scaled units, a learned gap beyond this is widened no "
+                                   "further; 0 is no limit")
     value_rescaling: bool = setting(False, "learn R2D2's square root of the value")
     target_every: int = setting(0, "steps between hard copies to the target network")
     target_tau: float = setting(0.0, "a soft rate per update; with neither, there is no target "

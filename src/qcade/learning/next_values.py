@@ -24,9 +24,14 @@ def greedy(atoms: Atoms, chooser: Tensor, mask: Tensor | None) -> Atoms:
     return Atoms(atoms.values.expand_as(probabilities), probabilities)
 
 
-def narrowed(q: Tensor, advantage_learning: float) -> Tensor:
+def widening(gaps: Tensor, share: float, cap: float) -> Tensor:
+    """How much of each learned gap advantage learning has added."""
+    return share * (gaps.clamp(max=cap) if cap else gaps)
+
+
+def narrowed(q: Tensor, share: float, cap: float) -> Tensor:
     """The true values, from those whose gaps advantage learning has widened."""
-    return q.lerp(q.amax(-1, keepdim=True), advantage_learning) if advantage_learning else q
+    return q + widening(q.amax(-1, keepdim=True) - q, share, cap) if share else q
 
 
 def lower(first: Atoms, second: Atoms) -> tuple[Atoms, Tensor]:

@@ -98,9 +98,7 @@ class Targets:
         errors, actions = None, actions[:length]
         if settings.advantage_learning:  # Bellemare et al. 2016, equation 10
             gaps = shortfalls(rated.q[:length], actions, ~flags["last"][:length]).unsqueeze(-1)
-            returns = [
-                x._replace(values=x.values - settings.advantage_learning * gaps) for x in returns
-            ]
+            returns = [x._replace(values=x.values - self._widening(gaps)) for x in returns]
         if self.every_row and not settings.recurrent:
             taken = rated.q[:length].gather(-1, actions.unsqueeze(-1)).squeeze(-1)
             errors = (returns[0].mean() - taken).abs()
@@ -116,6 +114,10 @@ class Targets:
         measures = rated.measures | self.head.measures(trained["target0"], weights)
         inputs = {name: x[: burn_in + length] for name, x in inputs.items()}
         return Block(inputs, trained, state, errors, measures)
+
+    def _widening(self, gaps: Tensor) -> Tensor:
+        settings = self.settings
+        return next_values.widening(gaps, settings.advantage_learning, settings.advantage_cap)
 
     def _atoms(
         self, network: QNetwork, inputs: Tensors, state: Tensor | None, fractions: Tensor | None
@@ -184,7 +186,7 @@ class Targets:
             rewards = rewards + settings.soft_bonus * bonus
         if settings.td_lambda and settings.correct_traces:
             given_up = shortfalls(forbid(rated.q, mask)[1:-1], actions[1:], ~ends[:-1])
-            given_up = given_up * (1 - settings.advantage_learning)
+            given_up = given_up - self._widening(given_up)
             rewards = corrected_rewards(rewards, discounts * settings.td_lambda, given_up)
         returns = []
         for value in rated.values:

@@ -13,7 +13,7 @@ from qcade.runs.folder import find_weights
 from qcade.runs.model import Model
 from qcade.spec import Spec
 
-_HEAD_SWITCHES = ("advantage_learning", "factored_actions")
+_HEAD_SWITCHES = ("advantage_learning", "advantage_cap", "factored_actions")
 _HEAD_CHOICES = {"head", "loss", "next_value", "value_smoothing", "value_rescaling"}
 _MEANING = ("head", "value_rescaling", *_HEAD_SWITCHES)
 

@@ -42,9 +42,8 @@ FEATURES = {
         "learning.targets.follows_greedy",
     ),
     "gaps": (
-        AUTO | dict(advantage_learning=0.5, advantage_cap=0.1, correct_traces=True,
-                    cut_traces=False),
-        "learning.targets.corrected_rewards",
+        AUTO | dict(env="CartPole-v1", advantage_learning=0.5, advantage_cap=0.1),
+        "learning.next_values.widening",
     ),
     "histogram": (
         AUTO | dict(kind="pixels", value_smoothing=0.75, frame_stack=2, frame_differences=2),

@@ -110,25 +110,10 @@ def test_value_rescaling_unrescales_the_bootstrap():
     assert targets(value_rescaling=True) == [pytest.approx(expected)]
 
 
-def test_a_corrected_trace_gets_back_what_a_worse_action_gave_up():
-    # Row 1 took action 0, worth 10 of 20. Row 2 took its best.
-    second = 2 + (40 + 148.5) / 4
-    found = targets(td_lambda=0.5, window=3, correct_traces=True)
-    assert found[:2] == [1 + (20 + second + 10) / 4, second]
-    masks = [[1, 1], [1, 0], [1, 1], [1, 1]]
-    found = targets(masks=masks, td_lambda=0.5, window=3, correct_traces=True)
-    assert found[0] == 1 + (10 + second) / 4
-
-
-def test_a_trace_is_not_corrected_by_the_next_episode():
-    found = block({"last": True}, td_lambda=0.5, window=3, correct_traces=True, table=REVERSED)
-    assert found.trained["target0"].flatten().tolist()[1] == 2 + 40 / 2
-
-
 def test_advantage_learning_charges_each_row_its_own_gap():
     assert targets(window=2, advantage_learning=0.5) == [1 + 20 / 2, 2 + 40 / 2 - 10 / 2]
     assert targets(window=2, advantage_learning=0.5, advantage_cap=4)[1] == 2 + 40 / 2 - 4 / 2
-    # The network's gap of 10 is twice the true one, and only the true one is given back.
+    # A row's charge stays out of the lambda returns that pass through it.
     second = 2 + (40 + 148.5) / 4
-    found = targets(td_lambda=0.5, window=3, correct_traces=True, advantage_learning=0.5)
-    assert found[:2] == [1 + (20 + second + 5) / 4, second - 5]
+    found = targets(td_lambda=0.5, window=3, advantage_learning=0.5)
+    assert found[:2] == [1 + (20 + second) / 4, second - 5]

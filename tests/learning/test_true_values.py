@@ -63,10 +63,10 @@ def test_a_distributional_head_does_not_blame_an_action_for_later_exploring(head
     assert agent.q_values(0) == pytest.approx([1.8, 1.4], abs=0.15)
 
 
-@pytest.mark.parametrize(("widening", "cap"), [(0, 0), (0.7, 0), (0.7, 0.7)])
-def test_corrected_traces_and_widened_gaps_leave_the_values_true(widening, cap):
-    settings = FORK | {"gamma": 0.9, "cut_traces": False, "advantage_cap": cap}
-    run = qcade.train(toys.Ledge, correct_traces=True, advantage_learning=widening, **settings)
+@pytest.mark.parametrize(("widening", "cap"), [(0.7, 0), (0.7, 0.7)])
+def test_widened_gaps_leave_the_values_true(widening, cap):
+    settings = FORK | {"gamma": 0.9, "advantage_cap": cap}
+    run = qcade.train(toys.Ledge, advantage_learning=widening, **settings)
     assert values_along(run.agent, 0, 1) == pytest.approx(np.array([[1.8, 1.4], [2, -4]]), abs=0.15)
 
 

@@ -58,7 +58,7 @@ ATARI_SCREEN_ON_CPU = [52, 40]
 ONE_GAME: Choices = dict(
     hidden=(256,), frame_differences=2.0, factored_actions=True, head="categorical",
     value_smoothing=0.75, adaptive_scales=True, advantage_learning=0.7, td_lambda=0.8,
-    correct_traces=True, gamma_start=0.97, gamma=0.99, num_envs=32, batch_size=128,
+    gamma_start=0.97, gamma=0.99, num_envs=32, batch_size=128,
     steps_per_update=32.0, window=16, block_updates=8, block_windows=0, select_exponent=0.0,
     lr=1e-3, lr_end_fraction=0.1, target_tau=0.1, epsilon_steps=30_000, eval_share=0.05,
     optimizer_epsilon=0.01 / 128,

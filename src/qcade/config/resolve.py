@@ -127,8 +127,7 @@ def _rule_follows(recipe: Choices, given: Choices, spec: Spec) -> Choices:
     if spec.masked or given.get("next_value", "max") not in HARD_RULES:
         recipe = recipe | {"advantage_learning": 0.0}
     if Settings(**recipe | given).learns_distribution:
-        cut = {"cut_n_step": True} if recipe.get("correct_traces") else {}
-        return overlay(recipe, {"n_step": 3} | cut)
+        return overlay(recipe, {"n_step": 3})
     return recipe
 
 

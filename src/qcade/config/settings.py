@@ -137,7 +137,6 @@ class Settings:
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 1024)
     td_lambda: float = setting(0.0, "lambda returns in place of n-step ones; 0 is off", 0, 1)
     cut_traces: bool = setting(False, "end a lambda return at a clearly worse action")
-    correct_traces: bool = setting(False, "or go on past it, and add back what it gave up")
     cut_n_step: bool = setting(False, "end an n-step return at a clearly worse action")
     next_value: str = setting("max", "how the next state is valued; soft is Munchausen",
                               built_in=("max", "double", "clipped", "soft"))

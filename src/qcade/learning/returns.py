@@ -19,13 +19,6 @@ def shortfalls(q: Tensor, actions: Tensor, counted: Tensor) -> Tensor:
     return torch.where(counted, q.amax(-1) - taken, 0)
 
 
-def corrected_rewards(rewards: Tensor, passed: Tensor, next_shortfalls: Tensor) -> Tensor:
-    """Harutyunyan et al. 2016: a return that goes on through a worse action gets back what that
-    action gave up. `passed` is the share of the next return that each one takes."""
-    corrected = torch.addcmul(rewards[:-1], passed[:-1], next_shortfalls)
-    return torch.cat([corrected, rewards[-1:]])
-
-
 def follows_greedy(q: Tensor, actions: Tensor, counted: Tensor) -> Tensor:
     """Watkins 1989: what follows another action says nothing of the greedy policy.
 

@@ -13,7 +13,6 @@ from qcade.learning.capture import on_device
 from qcade.learning.extension import NextValue
 from qcade.learning.heads import build_head
 from qcade.learning.returns import (
-    corrected_rewards,
     discounts_between,
     follows_greedy,
     lambda_returns,
@@ -98,7 +97,8 @@ class Targets:
         errors, actions = None, actions[:length]
         if settings.advantage_learning:  # Bellemare et al. 2016, equation 10
             gaps = shortfalls(rated.q[:length], actions, ~flags["last"][:length]).unsqueeze(-1)
-            returns = [x._replace(values=x.values - self._widening(gaps)) for x in returns]
+            cost = next_values.widening(gaps, settings.advantage_learning, settings.advantage_cap)
+            returns = [x._replace(values=x.values - cost) for x in returns]
         if self.every_row and not settings.recurrent:
             taken = rated.q[:length].gather(-1, actions.unsqueeze(-1)).squeeze(-1)
             errors = (returns[0].mean() - taken).abs()
@@ -114,10 +114,6 @@ class Targets:
         measures = rated.measures | self.head.measures(trained["target0"], weights)
         inputs = {name: x[: burn_in + length] for name, x in inputs.items()}
         return Block(inputs, trained, state, errors, measures)
-
-    def _widening(self, gaps: Tensor) -> Tensor:
-        settings = self.settings
-        return next_values.widening(gaps, settings.advantage_learning, settings.advantage_cap)
 
     def _atoms(
         self, network: QNetwork, inputs: Tensors, state: Tensor | None, fractions: Tensor | None
@@ -184,10 +180,6 @@ class Targets:
                 rated.q[:length], actions[:length], own_mask, settings.soft_temperature
             )
             rewards = rewards + settings.soft_bonus * bonus
-        if settings.td_lambda and settings.correct_traces:
-            given_up = shortfalls(forbid(rated.q, mask)[1:-1], actions[1:], ~ends[:-1])
-            given_up = given_up - self._widening(given_up)
-            rewards = corrected_rewards(rewards, discounts * settings.td_lambda, given_up)
         returns = []
         for value in rated.values:
             if settings.td_lambda:

@@ -53,15 +53,13 @@ ATARI: Choices = dict(
 # A quarter of each side: the cheapest resize, and few enough pixels for a CPU.
 ATARI_SCREEN_ON_CPU = [52, 40]
 
-# Over ATARI, for one game. A short horizon is learned sooner, so the discount starts low. Adam's
-# large epsilon keeps it from magnifying the tiny gradients of atoms that are seldom used.
+# Over ATARI, for one game. A short horizon is learned sooner, so the discount starts low.
 ONE_GAME: Choices = dict(
     hidden=(256,), frame_differences=2.0, factored_actions=True, head="categorical",
     value_smoothing=0.75, adaptive_scales=True, advantage_learning=0.7, td_lambda=0.8,
     gamma_start=0.97, gamma=0.99, num_envs=32, batch_size=128,
     steps_per_update=32.0, window=16, block_updates=8, block_windows=0, select_exponent=0.0,
     lr=1e-3, lr_end_fraction=0.1, target_tau=0.1, epsilon_steps=30_000, eval_share=0.05,
-    optimizer_epsilon=0.01 / 128,
 )  # fmt: skip
 
 ATARI_ON_GPU: Choices = dict(

@@ -1,6 +1,5 @@
 """python -m benchmarks [NAME ...] measures, then rewrites the docs' tables and plots."""
 
-import contextlib
 import importlib
 import sys
 
@@ -48,5 +47,4 @@ if __name__ == "__main__":
         module, function = BENCHMARKS[name].split(".")
         getattr(importlib.import_module(f"benchmarks.{module}"), function)()
     tables.main()
-    with contextlib.suppress(LookupError, ValueError):  # some of its figures are missing
-        plot.main()
+    plot.main()

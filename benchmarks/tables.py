@@ -4,7 +4,7 @@ import re
 from statistics import fmean, geometric_mean, median
 
 from benchmarks import record
-from benchmarks.atari import SIX_GAMES, normalised
+from benchmarks.atari import SIX_GAMES, UNSEEN_GAMES, normalised
 from benchmarks.tasks import CARTPOLE, FIRST_SEED, LANDER
 from benchmarks.untuned import TASKS
 
@@ -98,8 +98,13 @@ def pong():
         yield seed, f"{run['steps']:,}", *times, f"{run['test']:.1f}"
 
 
+def atari_runs():
+    found = figures("atari_games")
+    return {game: found[key] for game in SIX_GAMES + UNSEEN_GAMES if (key := f"1M/{game}") in found}
+
+
 def atari_games():
-    runs = {key[3:]: x for key, x in figures("atari_games").items() if key.startswith("1M/")}
+    runs = atari_runs()
     yield "Game", "Steps", "Minutes", "On 30 fresh games", "Human-normalised"
     for game, run in runs.items():
         score = f"{run['test']:,.0f}", f"{normalised(game, run['test']):.2f}"

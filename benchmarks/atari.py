@@ -17,6 +17,7 @@ UNSEEN_GAMES = ("Assault", "Phoenix")  # no recipe is tuned on these
 GAMES_SCORED = 30
 CURVE_POINTS = 10
 PAIR = "SpaceInvaders+Phoenix"
+PONG_RECIPES = {"Pong": [], "Pong soonest": ["--config", "examples/pong_soonest.toml"]}
 
 
 def _bare(name, steps=3_000):
@@ -44,12 +45,14 @@ def speed():
         record.save("atari", f"bare/{name}", _bare(name))
 
 
-def pong():
+def pong(recipes=tuple(PONG_RECIPES)):
     for seed in seeds(3):
-        with tempfile.TemporaryDirectory() as folder:
-            figure = running.train_command("Pong", folder, "--stop-at", 18, "--seed", seed)
-            test = qcade.evaluate(folder, 10, running.TEST_SEED).mean
-        record.save("atari", f"Pong/{seed}", figure | {"test": test})
+        for name in recipes:
+            flags = [*PONG_RECIPES[name], "--stop-at", 18, "--seed", seed]
+            with tempfile.TemporaryDirectory() as folder:
+                figure = running.train_command("Pong", folder, *flags)
+                test = qcade.evaluate(folder, 10, running.TEST_SEED).mean
+            record.save("atari", f"{name}/{seed}", figure | {"test": test})
 
 
 def normalised(game, score):

@@ -4,7 +4,7 @@ import re
 from statistics import fmean, geometric_mean, median
 
 from benchmarks import record
-from benchmarks.atari import SIX_GAMES, UNSEEN_GAMES, normalised
+from benchmarks.atari import PONG_RECIPES, SIX_GAMES, UNSEEN_GAMES, normalised
 from benchmarks.tasks import CARTPOLE, FIRST_SEED, LANDER
 from benchmarks.untuned import TASKS
 
@@ -92,10 +92,12 @@ def limits():
 
 
 def pong():
-    yield "Seed", "Steps", "Training (s)", "Whole command (s)", "On 10 fresh games"
-    for seed, run in enumerate(group("atari", "Pong"), FIRST_SEED):
-        times = (f"{run[key]:.0f}" for key in ("train_seconds", "command_seconds"))
-        yield seed, f"{run['steps']:,}", *times, f"{run['test']:.1f}"
+    yield "Settings", "Seed", "Steps", "Training (s)", "Whole command (s)", "On 10 fresh games"
+    for name, flags in PONG_RECIPES.items():
+        settings = f"`{' '.join(flags)}`" if flags else "defaults"
+        for seed, run in enumerate(group("atari", name), FIRST_SEED):
+            times = (f"{run[key]:.0f}" for key in ("train_seconds", "command_seconds"))
+            yield settings, seed, f"{run['steps']:,}", *times, f"{run['test']:.1f}"
 
 
 def atari_runs():

@@ -14,14 +14,14 @@ RESULTS = Path(os.environ.get("QCADE_RESULTS", Path(__file__).parent / "results"
 
 
 def machine():
+    """Its name, and what else decides a figure."""
     import torch
 
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    return {
-        "processor": names[0] if names else platform.processor(),
-        "instructions": torch.backends.cpu.get_cpu_capability(),
+    processor = (names[0] if names else platform.processor()).replace("(R)", "")
+    return f"{processor} ({torch.backends.cpu.get_cpu_capability()})", {
         "cores": os.cpu_count(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "python": platform.python_version(),
@@ -29,25 +29,34 @@ def machine():
     }
 
 
-def load(name):
+def _read(name, empty):
     path = RESULTS / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else {"figures": {}}
+    return json.loads(path.read_text()) if path.exists() else empty
+
+
+def _write(name, content):
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")
+
+
+def machines():
+    return _read("machines", {})
+
+
+def load(name):
+    return _read(name, {"machines": {}, "figures": {}})
 
 
 def save(name, key, figure):
-    """Add one figure to a result file. Figures from another machine are dropped, never mixed."""
-    here, stored = machine(), load(name)
-    figures = stored["figures"] if stored.get("machine") == here else {}
-    figures[key] = figure
-    RESULTS.mkdir(exist_ok=True)
-    text = json.dumps({"machine": here, "figures": figures}, indent=1)
-    (RESULTS / f"{name}.json").write_text(text + "\n")
+    (here, about), stored = machine(), load(name)
+    stored["machines"][key], stored["figures"][key] = here, figure
+    _write("machines", machines() | {here: about})
+    _write(name, stored)
     print(name, key, json.dumps(figure), flush=True)
 
 
 def measured_here(name, key):
-    stored = load(name)
-    return stored.get("machine") == machine() and key in stored["figures"]
+    return load(name)["machines"].get(key) == machine()[0]
 
 
 def once(name, key, measure, *args):

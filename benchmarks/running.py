@@ -30,7 +30,7 @@ def training_curve(run, parts):
     for line in (run.path / "episodes.jsonl").read_text().splitlines():
         episode = json.loads(line)
         scores[min(parts - 1, episode["step"] * parts // run.steps)].append(episode["return"])
-    return [round(statistics.fmean(part), 1) if part else None for part in scores]
+    return [round(statistics.fmean(part), 2) if part else None for part in scores]
 
 
 def measure(env, test_episodes=0, curve_points=0, **settings):

@@ -34,15 +34,9 @@ def solved(runs):
 
 def machine():
     yield "CPU", "Cores", "GPU", "Python", "PyTorch", "Gymnasium", "ale-py"
-    known = [record.load(path.stem)["machine"] for path in sorted(record.RESULTS.glob("*.json"))]
-    for found in {tuple(about.values()): about for about in known}.values():
-        versions = (found[name] for name in ("python", "torch", "gymnasium", "ale-py"))
-        yield (
-            f"{found['processor']} ({found['instructions']})",
-            found["cores"],
-            found["gpu"] or "none",
-            *versions,
-        )
+    for name, found in record.machines().items():
+        versions = (found[package] for package in ("python", "torch", "gymnasium", "ale-py"))
+        yield name, found["cores"], found["gpu"] or "none", *versions
 
 
 def _peers_pong_speed(name):

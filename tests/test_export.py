@@ -29,6 +29,7 @@ MODELS = {
 RARER = {
     "parts": {"env": lambda: toys.Sampled(PARTS, JOYSTICK), "torso": "grid", "frame_stack": 2},
     "impala": {**PIXELS, "torso": "impala", "head": "implicit", "atoms": 4, "layer_norm": True},
+    "board": {"env": lambda: toys.Sampled(PARTS, spaces.Discrete(37)), "torso": "board"},
     "discrete": {"env": "FrozenLake-v1", "head": "categorical", "atoms": 7},
     "clipped": {**MEMORY, "memory": "gru", "next_value": "clipped"},
 }

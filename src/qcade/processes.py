@@ -137,6 +137,10 @@ class Worker:
         """Starts a call, and returns at once."""
         self._post(pack((method, args)))
 
+    def send_values(self, method: str, *args: Any) -> None:
+        """The same, and much quicker, for arguments that hold none of the user's code."""
+        self._post(pickle.dumps((method, args)))
+
     def receive(self) -> Any:
         """The result of the oldest open call. Its UsageError or RunError is raised here."""
         self.wait_until_built()

@@ -83,6 +83,11 @@ class Field:
         height, width = self.shape[self._height_axis :][:2]
         return height, width, self.size // (height * width)
 
+    def has_a_place_for(self, actions: int) -> bool:
+        """Whether an image has a column for each action, or a cell for each but a last pass."""
+        height, width, _ = self.picture
+        return actions in (width, height * width, height * width + 1)
+
     def channels_last(self, frames: Any) -> Any:
         """An array or tensor of images, from [..., *shape] to [..., *picture]."""
         batch, first = frames.ndim - len(self.shape), self._height_axis

@@ -63,6 +63,7 @@ FEATURES = {
     "two players": (
         AUTO | dict(env="TicTacToe", opponent="plan:2"), "planning.matches.training_match"
     ),
+    "board": (AUTO | dict(env="ConnectFour"), "nets.boards.OpenLines.calibrate"),
     "own LSTM": (dict(algo="dqn", torso="rules.py:Reader"), "nets.bodies._Contiguous.forward"),
 }  # fmt: skip
 TORSO = """

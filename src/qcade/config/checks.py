@@ -7,6 +7,13 @@ from qcade.errors import UsageError
 from qcade.spec import Spec
 
 HARD_RULES = ("max", "double", "clipped")
+LARGEST_BOARD = 19
+
+
+def is_board(spec: Spec, largest_side: int = LARGEST_BOARD) -> bool:
+    if len(spec.images) != 1 or max(spec.images[0].picture[:2]) > largest_side:
+        return False
+    return spec.images[0].has_a_place_for(spec.actions.count)
 
 
 def _learning(settings: Settings) -> Iterator[str]:
@@ -76,7 +83,7 @@ def _network(settings: Settings) -> Iterator[str]:
         yield "value_min and value_max set one range. Give both."
     elif settings.value_min is not None and settings.value_min >= (settings.value_max or 0):
         yield "value_min is not below value_max. Swap or widen them."
-    if settings.conv_norm and (settings.torso == "impala" or ":" in settings.torso):
+    if settings.conv_norm and (settings.torso in ("impala", "board") or ":" in settings.torso):
         yield f"conv_norm cannot reach inside the {settings.torso} torso. Add --no-conv-norm."
     if settings.head_layers > len(settings.hidden):
         yield f"head_layers is above the {len(settings.hidden)} layers in hidden. Lower it."
@@ -116,6 +123,11 @@ def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
         yield f"game_weights needs one weight for each game. Give {len(spec.parts)}."
     if not spec.images and settings.torso != "mlp" and ":" not in settings.torso:
         yield f"The {settings.torso} torso needs images, and there are none. Use mlp."
+    if settings.torso == "board" and spec.images and not is_board(spec):
+        yield (
+            f"The board torso needs one image, at most {LARGEST_BOARD} cells a side, with a column "
+            "or a cell for each action. Use mlp or grid."
+        )
     if settings.towers != "separate" and len({field.picture for field in spec.images}) > 1:
         yield f"towers = {settings.towers} needs images of one size. Use separate."
     evaluates = settings.eval_every and settings.eval_episodes

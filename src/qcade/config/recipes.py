@@ -42,6 +42,12 @@ BOARD: Choices = dict(
     log_every=25_000,
 )  # fmt: skip
 
+# Over BOARD, where each action has a place on it.
+PLACES: Choices = dict(
+    BOARD, torso="board", hidden=(128,), num_envs=256, steps_per_update=128.0, lr=2e-3,
+    gamma=0.97, td_lambda=0.7,
+)  # fmt: skip
+
 ATARI: Choices = dict(
     _COMMON, steps=1_000_000, torso="small", hidden=(128,), center_frames=True, frame_stack=4,
     td_lambda=0.9, window=32, block_updates=16, block_windows=64, select_exponent=0.8,
@@ -97,7 +103,7 @@ SMALLEST_ATARI_BUDGET = 100_000
 FEWEST_UPDATES = 4_000
 LARGE_BUDGET = 2_000_000
 # On one core of a modest laptop, with its share of acting and of valuing a block.
-_UPDATE_SECONDS = {"mlp": 0.005, "grid": 0.012}
+_UPDATE_SECONDS = {"mlp": 0.005, "grid": 0.012, "board": 0.015}
 
 
 def fitted_to_budget(recipe: Choices, steps: int, updates: int) -> Choices:

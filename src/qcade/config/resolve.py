@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from qcade.config import recipes
-from qcade.config.checks import HARD_RULES, check
+from qcade.config.checks import HARD_RULES, check, is_board
 from qcade.config.presets import MARIO, NATURE, PRESETS, SMALL, Choices
 from qcade.config.settings import Settings
 from qcade.config.values import merged
@@ -15,6 +15,7 @@ from qcade.spec import Family, Spec
 
 LARGEST_GRID = 24
 LARGEST_DENSE_BOARD = 10
+LARGEST_LINED_BOARD = 15
 LEAST_TRIES = 8  # of each action in a warm-up, on average
 SLOWEST_ACTING_TARGET = 0.005
 HISTOGRAM_ATOMS = 41
@@ -88,6 +89,8 @@ def suits_tuning(given: Choices) -> bool:
 def _two_players(spec: Spec) -> Choices:
     if not spec.images:
         return {"torso": "mlp", **recipes.TWO_PLAYERS}
+    if is_board(spec, LARGEST_LINED_BOARD):
+        return recipes.PLACES
     # On a small board, dense layers learned more in a CPU's second than convolutions did.
     side = max(max(field.picture[:2]) for field in spec.images)
     return {"torso": "mlp" if side <= LARGEST_DENSE_BOARD else "grid", **recipes.BOARD}
@@ -246,7 +249,7 @@ def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
 
 def _threads(settings: Settings, spec: Spec, cores: int) -> int:
     """Extra threads slow a small network, and any network while emulators need the cores."""
-    if settings.device != "cpu" or settings.torso in ("mlp", "grid"):
+    if settings.device != "cpu" or settings.torso in ("mlp", "grid", "board"):
         return 1
     if settings.torso == "small" or spec.family == "mario":
         return max(1, min(4, cores // 3))

@@ -31,6 +31,8 @@ class _Episode:
 
 
 class Group:
+    shares_process = True  # with the user's program, whose random numbers must not move
+
     def __init__(
         self,
         plan: Plan,
@@ -144,7 +146,8 @@ class Group:
             self.cycles[index] = Cycle(self.env(index), self.randomness[index], history)
 
     def _keeping_globals(self) -> contextlib.AbstractContextManager[None]:
-        return callers_globals() if self.guarded else contextlib.nullcontext()
+        kept = self.guarded and self.shares_process
+        return callers_globals() if kept else contextlib.nullcontext()
 
     def step(self, actions: list[int], seeds: dict[int, int], history: int = 0) -> Report:
         """Reset the slots in `seeds`, and step the others that are not IDLE.

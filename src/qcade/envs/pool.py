@@ -108,7 +108,8 @@ class Pool:
         report = Report()
         for group in self.remote:
             try:
-                report.add(group.receive())
+                if news := group.receive():
+                    report.add(news)
             except WorkerLost as error:
                 group.close()
                 report.failures |= dict.fromkeys(group.slots, group.cause(error))

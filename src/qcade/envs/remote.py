@@ -45,10 +45,14 @@ class _HostedGroup:
     def __init__(self, plan: Plan, slots: range) -> None:
         self.rows = plan.spec.blank_rows(len(slots))
         self.group = Group(plan, slots, self.rows)
+        self.group.shares_process = False
         self.close, self.module_variables = self.group.close, module_variables
 
     def call(self, method: str, *args: Any) -> tuple[Any, bytes]:
-        return getattr(self.group, method)(*args), self.rows.tobytes()
+        answer = getattr(self.group, method)(*args)
+        if method == "step" and not any(vars(answer).values()):
+            answer = None  # the usual report, which would cost more to send than the rows
+        return answer, self.rows.tobytes()
 
 
 class RemoteGroup:
@@ -56,7 +60,7 @@ class RemoteGroup:
 
     def __init__(self, plan: Plan, slots: range, rows: Array) -> None:
         self.plan, self.slots, self.rows = plan, slots, rows
-        self.bytes = rows[slots.start : slots.stop].view(np.uint8)
+        self.bytes = rows[slots.start : slots.stop].view(np.uint8).data
         self.worker, self.hung = self.worker_class(_HostedGroup, plan, slots), False
         # The worker times each step itself. This catches a hang that Python cannot interrupt.
         patience = plan.timeout_seconds and plan.timeout_seconds * (len(slots) + 1) + 2
@@ -67,13 +71,13 @@ class RemoteGroup:
         self.worker.kill()
 
     def send(self, method: str, *args: Any) -> None:
-        self.worker.send("call", method, *args)
+        self.worker.send_values("call", method, *args)
 
     def receive(self, timed: bool = True) -> Any:
         self.worker.wait_until_built()
         with self.watchdog if timed else contextlib.nullcontext():
             answer, rows = self.worker.receive()
-        self.bytes[:] = np.frombuffer(rows, np.uint8)
+        self.bytes[:] = rows
         return answer
 
     def cause(self, error: WorkerLost) -> str:
@@ -96,14 +100,14 @@ class ClusterGroup(RemoteGroup):
         self.cut: set[int] = set()  # slots whose episodes could not be restored
 
     def send(self, method: str, *args: Any) -> None:
-        if method == "step":
+        if method == "step" and self.cut:
             actions = [IDLE if slot in self.cut else x for slot, x in enumerate(args[0])]
             args = (actions, *args[1:])
         self.request = (method, *args)
         super().send(method, *args)
 
     def receive(self, timed: bool = True) -> Any:
-        rows = self.rows[self.slots.start : self.slots.stop].copy()
+        rows = self.bytes.tobytes()
         for moves in range(MOST_MOVES + 1):
             try:
                 if moves:
@@ -115,6 +119,7 @@ class ClusterGroup(RemoteGroup):
                     raise
         method, *args = self.request
         if method == "step":
+            answer = Report() if self.cut and not answer else answer
             self._record_step(args[0], args[1], answer)
         else:
             self._record_states(answer if method == "state_dict" else self._own(args[0]))
@@ -123,11 +128,11 @@ class ClusterGroup(RemoteGroup):
     def _own(self, by_slot: Any) -> Any:
         return by_slot[self.slots.start : self.slots.stop]
 
-    def _move(self, own_rows: Array) -> None:
+    def _move(self, own_rows: bytes) -> None:
         """Restores the episodes in a new actor, and asks it what the lost one never answered."""
         self.worker.stop(0)
         self.worker = self.worker_class(_HostedGroup, self.plan, self.slots)
-        self._own(self.rows)[:] = own_rows
+        self.bytes[:] = own_rows
         super().send("load_state_dict", self.states, self.rows)
         lost = super().receive(timed=False)
         self.cut |= lost.keys()
@@ -146,10 +151,12 @@ class ClusterGroup(RemoteGroup):
             actions = None if actions is None else list(map(int, actions))
             self.states[slot] = state and {**state, "actions": actions, "since": []}
 
-    def _record_step(self, actions: list[int], seeds: dict[int, int], report: Report) -> None:
-        rows: Any = self.bytes.reshape(len(self.slots), -1)
-        for slot, row in zip(self.slots, rows, strict=True):
-            state = self.states[slot]
+    def _record_step(
+        self, actions: list[int], seeds: dict[int, int], report: Report | None
+    ) -> None:
+        size = self.rows.itemsize
+        for index, slot in enumerate(self.slots):
+            state, row = self.states[slot], self.bytes[index * size : (index + 1) * size]
             if slot in seeds:
                 self.states[slot] = {
                     "seed": seeds[slot],
@@ -157,7 +164,7 @@ class ClusterGroup(RemoteGroup):
                     "checksum": zlib.crc32(row),
                     "snapshot": None,
                 }
-            elif slot in self.cut:
+            elif report and slot in self.cut:
                 report.cut.append(slot)
             elif state and actions[slot] != IDLE:
                 taken = state["since" if state["snapshot"] else "actions"]
@@ -166,6 +173,6 @@ class ClusterGroup(RemoteGroup):
                 else:
                     taken.append(actions[slot])
                     state["checksum"] = zlib.crc32(row, state["checksum"])
-            if slot in report.failures:
+            if report and slot in report.failures:
                 self.states[slot] = None
         self.cut.clear()

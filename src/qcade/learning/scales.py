@@ -142,7 +142,8 @@ class Scales:
         return [member.head for network in self.networks for member in network.each]
 
     def _output_weights(self) -> list[Tensor]:
-        streams = [x for head in self._heads() for x in (head.advantage, head.value) if x]
+        heads = self._heads()
+        streams = [x for head in heads for x in (head.advantage, head.value, head.by_place) if x]
         return [weight.detach() for stream in streams for weight in stream.output.parameters()]
 
     def _rescale(self, factor: float) -> None:

@@ -19,7 +19,7 @@ _CONVOLUTIONS: dict[str, list[tuple[int, tuple[int, int], int]]] = {
     "small": [(16, (6, 6), 4), (32, (3, 4), 2)],
     "grid": [(16, (3, 3), 1)],
 }
-BUILT_IN = (*_CONVOLUTIONS, "impala", "mlp")
+BUILT_IN = (*_CONVOLUTIONS, "impala", "board", "mlp")
 
 
 class _FlattenPixels(nn.Module):

@@ -61,14 +61,42 @@ class Stream(nn.Module):
         return output
 
 
+class PlaceStream(nn.Module):
+    """Rates a move from its own place's features and the whole board's, alike in every place."""
+
+    def __init__(
+        self, features: int, places: tuple[int, int], outputs: int, settings: Settings
+    ) -> None:
+        super().__init__()
+        self.places, width = places, places[1]
+        self.own, self.whole = linear(width, width, settings), linear(features, width, settings)
+        self.output = linear(width, outputs, settings)
+
+    def forward(self, x: Tensor, places: Tensor) -> Tensor:
+        """From [N, features], or [N, fractions, features], to [N, places, atoms]."""
+        own = self.own(places.unflatten(1, self.places)).unsqueeze(2)
+        whole = self.whole(x).view(x.shape[0], 1, -1, self.places[1])
+        output: Tensor = self.output((own + whole).relu())
+        return output.flatten(2)
+
+
 class Head(nn.Module):
     mixing: Tensor | None
 
     def __init__(
-        self, features: int, actions: int, settings: Settings, factors: Array | None = None
+        self,
+        features: int,
+        actions: int,
+        settings: Settings,
+        factors: Array | None = None,
+        places: tuple[int, int] | None = None,
     ) -> None:
-        """With `factors`, [actions, factors], an action's output is its own plus its factors'."""
+        """With `factors`, [actions, factors], an action's output is its own plus its factors'.
+
+        With `places`, a count and a width, that many more features follow for the first actions.
+        """
         super().__init__()
+        self.features = features
         self.actions = self.outputs = actions
         self.atoms, mixing = settings.atoms, None
         if factors is not None and factors.size:
@@ -80,9 +108,12 @@ class Head(nn.Module):
         per_action = 1 if implicit else settings.atoms
         self.advantage = Stream(features, self.outputs * per_action, settings)
         self.value = Stream(features, per_action, settings) if settings.dueling else None
+        self.by_place = PlaceStream(features, places, per_action, settings) if places else None
 
     def forward(self, x: Tensor, fractions: Tensor | None) -> Tensor:
         """[N, features] to [N, actions, atoms]. An implicit head reads `fractions`, [N, atoms]."""
+        if self.by_place is not None:
+            x, places = x[:, : self.features], x[:, self.features :]
         if self.embedding is None:
             output: Tensor = self.advantage(x).view(-1, self.outputs, self.atoms)
         else:
@@ -93,6 +124,9 @@ class Head(nn.Module):
             output = self.advantage(x).transpose(1, 2)
         if self.mixing is not None:
             output = self.mixing @ output
+        if self.by_place is not None:
+            passes = self.actions - self.by_place.places[0]
+            output = output + nn.functional.pad(self.by_place(x, places), (0, 0, 0, passes))
         if self.value is not None:
             # Wang et al. 2016, equation 9.
             output = output + (self.value(x).view(-1, 1, self.atoms) - output.mean(1, keepdim=True))

@@ -1,5 +1,7 @@
 """The whole Q-network. Its weights are named members.i.{torsos.NAME, trunk, memory, head}."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +36,9 @@ class Member(nn.Module):
         self.memory = Memory(features, settings) if settings.recurrent else None
         self.width = self.memory.size if self.memory else features
         factors = spec.actions.factors() if settings.factored_actions else None
-        self.head = Head(self.width, actions, settings, factors)
+        places = self.towers[0].places
+        self.head = Head(self.width, actions, settings, factors, places)
+        self.width += math.prod(places) if places else 0
         self.by_hand = DenseByHand.of(self)
 
     def _feedback(self, inputs: Tensors) -> Tensor:
@@ -59,6 +63,10 @@ class Member(nn.Module):
         """The head's input, [T, B, width], and the new state."""
         rows, batch = inputs[self.towers[0].inputs[0].key].shape[:2]
         features = [torso(inputs) for torso in self.towers]
+        places = None
+        if self.towers[0].places:  # they go to the head as they are
+            whole = self.towers[0].features
+            features[0], places = features[0][:, :whole], features[0][:, whole:]
         x = features[0] if self.trunk is None else self.trunk(torch.cat(features, 1))
         if self.fed_actions:
             x = torch.cat([x, self._feedback(inputs)], 1)
@@ -66,7 +74,7 @@ class Member(nn.Module):
         if self.memory is not None:
             state = x.new_zeros(batch, self.memory.state_size) if state is None else state
             x, state = self.memory(x, inputs["age"], state)
-        return x, state
+        return x if places is None else torch.cat([x, places.unflatten(0, (rows, batch))], 2), state
 
     def outputs(self, features: Tensor, fractions: Tensor | None) -> Tensor:
         flat = None if fractions is None else fractions.flatten(0, 1)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from qcade.config.settings import Settings
+from qcade.nets.boards import OpenLines, Places
 from qcade.nets.bodies import build_body
 from qcade.nets.encoders import Encoder, build_encoder, is_plain_host_tensor
 from qcade.nets.layers import dense
@@ -43,9 +44,14 @@ def _in_chunks(function: Callable[[Sequence[Tensor]], Tensor], inputs: Sequence[
 
 
 class Torso(nn.Module):
-    def __init__(self, fields: tuple[Field, ...], body: str, settings: Settings) -> None:
+    body: nn.Module
+
+    def __init__(
+        self, fields: tuple[Field, ...], body: str, settings: Settings, actions: int
+    ) -> None:
         super().__init__()
         self.inputs: list[Encoder] = [build_encoder(field, settings) for field in fields]
+        self.inputs += [OpenLines(field) for field in fields if body == "board"]
         self.encoders = nn.ModuleList(self.inputs)
         layout = settings.towers if fields[0].kind == "image" else "stacked"
         self.shared = layout == "shared"
@@ -53,15 +59,21 @@ class Torso(nn.Module):
         shape = list(self.inputs[0].shape)
         if not self.shared:
             shape[self.axis - 1] = sum(encoder.shape[self.axis - 1] for encoder in self.inputs)
-        self.body, features = build_body(body, tuple(shape), settings.conv_norm)
+        # How many places have features of their own for the head, and how many each has.
+        self.places: tuple[int, int] | None = None
+        if body == "board":
+            self.body = board = Places(tuple(shape), actions, settings)
+            self.places, features = (board.count, board.width), board.count * board.width
+        else:
+            self.body, features = build_body(body, tuple(shape), settings.conv_norm)
         widths = (features, *settings.hidden[: len(settings.hidden) - settings.head_layers])
         self.dense = dense(widths, settings)
         self.features = widths[-1] * (len(fields) if self.shared else 1)
-        self.convolutional = fields[0].kind == "image" and body != "mlp"
+        self.convolutional = fields[0].kind == "image" and body not in ("mlp", "board")
         self.in_bfloat16 = False
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        """[T, B, stack, ...] for each field, to [T * B, features]."""
+        """[T, B, stack, ...] for each field, to [T * B, features], and after those the places'."""
         stacks = [inputs[encoder.key].flatten(0, 1) for encoder in self.inputs]
         if self.convolutional and is_plain_host_tensor(stacks[0]) and not torch.is_grad_enabled():
             return _in_chunks(self._encode, stacks)
@@ -81,8 +93,9 @@ class Torso(nn.Module):
             return self._layers(x).float()
 
     def _layers(self, x: Tensor) -> Tensor:
-        features: Tensor = self.dense(self.body(x))
-        return features
+        x = self.body(x)
+        features: Tensor = self.dense(x)
+        return torch.cat([features, x], 1) if self.places else features
 
 
 def build_torsos(spec: Spec, settings: Settings) -> dict[str, Torso]:
@@ -90,10 +103,11 @@ def build_torsos(spec: Spec, settings: Settings) -> dict[str, Torso]:
     groups: dict[str, tuple[Field, ...]] = {field.name: (field,) for field in images}
     if len(images) > 1 and settings.towers != "separate":
         groups = {"screens": images}
-    torsos = {name: Torso(fields, settings.torso, settings) for name, fields in groups.items()}
+    actions = spec.actions.count
+    torsos = {name: Torso(x, settings.torso, settings, actions) for name, x in groups.items()}
     if rest := tuple(field for field in spec.fields if field.kind != "image"):
         name = "vector_" if "vector" in torsos else "vector"
-        torsos[name] = Torso(rest, "mlp" if images else settings.torso, settings)
+        torsos[name] = Torso(rest, "mlp" if images else settings.torso, settings, actions)
     # A key such as "items" would hide a method of ModuleDict.
     return {
         f"{name}_" if hasattr(nn.ModuleDict(), name) else name: torso

@@ -99,6 +99,19 @@ def test_evaluation_keeps_to_its_share_and_the_last_one_is_longer():
     assert rows[-1]["eval_episodes"] == 100
 
 
+def test_an_evaluation_ends_early_only_when_it_is_far_from_stopping_the_run():
+    def evaluations(out, **given):
+        settings = dict(steps=3_000, learning_starts=3_000, eval_every=1_000, eval_episodes=20)
+        rows = qcade.train(toys.Match, out=out, eval_epsilon=1, **settings, **given).metrics
+        return [(row["eval_episodes"], row["eval_mean"]) for row in rows if "eval_mean" in row]
+
+    whole = evaluations("whole")
+    hopeless = evaluations("hopeless", stop_at=4, eval_probe=3)
+    assert [count for count, _ in hopeless] == [3, 3, 20] and hopeless[-1] == whole[-1]
+    # Random play makes 2 of 3 in half of its episodes, though it averages less.
+    assert evaluations("near", stop_at=2, eval_probe=10) == whole
+
+
 @pytest.mark.parametrize(
     ("row", "known", "message"),
     [

@@ -13,7 +13,7 @@ VECTOR: Choices = dict(
     block_updates=8, batch_size=256, steps_per_update=16.0, lr=1e-3, lr_end_fraction=0.1,
     target_tau=0.05, replay_size=100_000, learning_starts=1_000, epsilon_end=0.05,
     epsilon_steps=20_000, curiosity=1.0, curiosity_rewards=300, eval_every=5_000, eval_share=0.12,
-    final_episodes=2_000,
+    eval_probe=3, final_episodes=2_000,
 )  # fmt: skip
 
 # With a long horizon a wasted move costs less than the network's error, and the greedy policy goes
@@ -66,6 +66,7 @@ ONE_GAME: Choices = dict(
     gamma_start=0.97, gamma=0.99, num_envs=32, batch_size=128,
     steps_per_update=32.0, window=16, block_updates=8, block_windows=0, select_exponent=0.0,
     lr=1e-3, lr_end_fraction=0.1, target_tau=0.1, epsilon_steps=30_000, eval_share=0.05,
+    eval_probe=2,
 )  # fmt: skip
 
 ATARI_ON_GPU: Choices = dict(

@@ -153,6 +153,8 @@ def _auto_follows(
         "epsilon_steps": min(recipe["epsilon_steps"], steps // 2),
     }
     recipe |= {off: 0 for name, off in _AUTOS_OWN_WAYS.items() if name in given and off in recipe}
+    if "eval_episodes" in given:
+        recipe["eval_probe"] = 0
     return _rule_follows(recipe, given, spec)
 
 

@@ -212,6 +212,8 @@ class Settings:
     eval_episodes: int = setting(10, "episodes in each; 0 builds no environment for it", 0, 10**6)
     eval_share: float = setting(0.0, "skip an evaluation while they have taken more than this "
                                 "share of all steps; 0 never skips", 0, 1)
+    eval_probe: int = setting(0, "with stop_at, an evaluation ends after this many episodes if "
+                              "none of them reaches it; 0 plays them all", 0, 10**6)
     final_episodes: int = setting(0, "the last evaluation plays up to this many episodes, in about "
                                   "a tenth of the run's steps", 0, 10**6)
     eval_num_envs: int | None = setting(None, "environments that evaluation plays on; 1 when "

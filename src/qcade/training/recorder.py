@@ -141,8 +141,21 @@ class Recorder:
             except (RunError, UsageError) as error:
                 self._restart_or_fail(f"After step {self.progress.steps:,}: {error}")
 
+    def _hopeless_probe(self, episodes: int) -> Evaluation | None:
+        """A few episodes, if even the best of them falls short of `stop_at`."""
+        settings = self.settings
+        if settings.stop_at is None or self.match or not 0 < settings.eval_probe < episodes:
+            return None
+        probe = self._play_evaluation(settings.eval_probe)
+        if max(probe.returns) < settings.stop_at:
+            return probe
+        self.progress.eval_steps += sum(probe.lengths)
+        return None
+
     def _evaluate(self, final: bool) -> Row:
-        progress, result = self.progress, self._play_evaluation(self._episode_count(final))
+        progress, episodes = self.progress, self._episode_count(final)
+        probe = None if final else self._hopeless_probe(episodes)
+        result = probe or self._play_evaluation(episodes)
         if progress.best is None or result.mean >= progress.best:
             self._save_model(self.folder.best)
             progress.best = result.mean

@@ -1,6 +1,8 @@
 """Learning from datasets. Every one is made here, by a script or by a trained agent."""
 
 import collections
+import functools
+import math
 import subprocess
 import sys
 import tempfile
@@ -59,17 +61,21 @@ def lander_teacher(*error_rates):
     return act
 
 
-def _with_and_without(name, env, data, episodes=EPISODES, **settings):
+def _with_and_without(name, env, data, episodes=EPISODES, patience=math.inf, **settings):
+    """The run without the data is stopped at `patience` times the other's steps."""
     for seed in seeds(SEEDS):
-        for label, demos in (("with", data), ("without", None)):
-            figure = running.measure(env, episodes, seed=seed, demos=demos, **ONE_CORE, **settings)
-            record.save("demos", f"{name}/{label}/{seed}", figure)
+        run = functools.partial(running.measure, env, episodes, seed=seed, **ONE_CORE, **settings)
+        taught = run(demos=data)
+        record.save("demos", f"{name}/with/{seed}", taught)
+        most = patience * round(taught["steps"], -3)
+        alone = run(on_metrics=lambda row, most=most: row["step"] < most)
+        record.save("demos", f"{name}/without/{seed}", alone)
 
 
-def door_key(data):
+def door_key(data, minutes=1):
     scores = write_dataset(data, DOOR_KEY, door_key_teacher, episodes=10)
     record.save("demos", "DoorKey-8x8/data", {"test": np.mean(scores)})
-    _with_and_without("DoorKey-8x8", DOOR_KEY, data, minutes=1, curiosity=0)
+    _with_and_without("DoorKey-8x8", DOOR_KEY, data, minutes=minutes, curiosity=0)
 
 
 def lander(data):
@@ -80,7 +86,8 @@ def lander(data):
 
 
 def pong(data):
-    with running.trained("Pong", stop_at=18, seed=0, **ONE_CORE) as run:
+    teacher = dict(config="examples/pong_soonest.toml", stop_at=18, seed=0)
+    with running.trained("Pong", **teacher, **ONE_CORE) as run:
         agent = run.agent
 
     def play(env, obs, generator):
@@ -91,7 +98,7 @@ def pong(data):
     keywords = agent._network.settings.env_args
     scores = write_dataset(data, "Pong", play, episodes=5, keep=lambda x: x > 0, **keywords)
     record.save("demos", "Pong/data", {"test": np.mean(scores)})
-    _with_and_without("Pong", "Pong", data, 10, stop_at=18, eval_every=25_000)
+    _with_and_without("Pong", "Pong", data, 10, patience=2, stop_at=18, eval_every=25_000)
 
 
 def _transitions(data):

@@ -63,6 +63,22 @@ def test_the_agent_starts_as_its_teacher_and_then_passes_it():
     assert run.agent.q_values(0) == pytest.approx([1.8, 1.4], abs=0.1)
 
 
+@pytest.mark.slow
+def test_the_atari_recipe_learns_the_shown_actions_before_its_first_step():
+    shown = []
+
+    def follow_the_ball(env, obs, generator):
+        memory = env.unwrapped.ale.getRAM().astype(int)
+        shown.append((obs.copy(), 2 if memory[54] < memory[51] + 5 else 3))
+        return shown[-1][1]
+
+    write_dataset("data", "Pong", follow_the_ball, episodes=1, screen=[52, 40])
+    settings = dict(steps=1, demo_updates=150, workers=0, num_envs=1, eval_episodes=0)
+    agent = qcade.train("Pong", demos="data", **settings).agent
+    agreement = np.mean([agent.act(obs) == action for obs, action in shown])
+    assert agreement > 0.95
+
+
 def test_offline_beats_its_data_with_no_environment(caplog):
     write_dataset("data", toys.Ledge, at_random, episodes=60)
     run = qcade.train(offline="data", steps=2_000, **LEARN)

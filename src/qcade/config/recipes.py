@@ -84,6 +84,10 @@ MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fracti
 
 # A dataset's rows never put a wrong choice between near ties to the test, so gaps are widened.
 LEAST_WIDENING_WITH_DEMOS = 0.5
+# On a grid, a move that does nothing is such a tie, and the greedy policy would repeat it for ever.
+DEMOS_ON_A_GRID: Choices = dict(advantage_learning=0.8, margin=0.4)
+# Beside a histogram's cross-entropy, the usual margin is too faint to teach the shown actions.
+DEMOS_WITH_HISTOGRAM: Choices = dict(margin=0.8, margin_weight=5.0)
 # Poor players' data is full of large gaps, and ten times those would drown the small ones.
 OFFLINE: Choices = dict(advantage_learning=0.9, advantage_cap=0.7)
 

@@ -114,6 +114,8 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
 
 
 def _with_data(recipe: Choices, given: Choices) -> Choices:
+    if given.get("demos") and recipe["torso"] == "grid":
+        return recipe | recipes.DEMOS_ON_A_GRID
     if given.get("demos"):
         share = max(recipes.LEAST_WIDENING_WITH_DEMOS, recipe.get("advantage_learning", 0))
         return recipe | {"advantage_learning": share}
@@ -129,6 +131,8 @@ def _rule_follows(recipe: Choices, given: Choices, spec: Spec) -> Choices:
         recipe = recipe | {"head": "categorical" if given["value_smoothing"] else "scalar"}
     if spec.masked or given.get("next_value", "max") not in HARD_RULES:
         recipe = recipe | {"advantage_learning": 0.0}
+    if given.get("demos") and recipe.get("value_smoothing") and "value_smoothing" not in given:
+        recipe = recipe | recipes.DEMOS_WITH_HISTOGRAM
     if Settings(**recipe | given).learns_distribution:
         return overlay(recipe, {"n_step": 3})
     return recipe

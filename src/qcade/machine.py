@@ -1,6 +1,7 @@
 """What this process may really use, container limits included."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -44,6 +45,15 @@ def memory_bytes() -> int:
         if allowed > 0:
             limits.append(allowed - 2**31)  # PyTorch maps about 2 GB
     return int(min([psutil.virtual_memory().total, *limits]))
+
+
+def tune_own_process() -> None:
+    """For the command, before PyTorch loads. A program that imports qcade keeps its own ways."""
+    # Imports make a million objects and no garbage, and the collector would keep walking them.
+    gc.set_threshold(100_000)
+    # A thread that spins for long takes the core from the one that it waits for, on a busy machine.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def reuse_freed_memory() -> None:

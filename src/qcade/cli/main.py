@@ -9,6 +9,7 @@ import qcade
 from qcade.cli.flags import Parser
 from qcade.cli.output import chatter_to_stderr
 from qcade.errors import RunError, UsageError, suggestion, tell
+from qcade.machine import tune_own_process
 from qcade.runs.files import strict_json
 
 COMMANDS = {
@@ -66,6 +67,8 @@ def _run(words: list[str]) -> int:
 
 
 def main(words: list[str] | None = None) -> int:
+    if words is None:
+        tune_own_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

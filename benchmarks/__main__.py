@@ -8,9 +8,11 @@ from benchmarks import plot, tables
 # Each is a module's function. Together they take more than a day on 2 cores.
 BENCHMARKS = {
     "peer": "stable_baselines.main",
-    "tianshou": "races.tianshou",
     "limits": "limits.main",
+    "start-up": "laptop.start_up",
+    "busy": "laptop.busy",
     "races": "races.main",
+    "equal": "races.equal_settings",
     "speed": "atari.speed",
     "pong": "atari.pong",
     "atari": "atari.games",

@@ -1,4 +1,4 @@
-"""Atari: speed at the peer's settings, Pong to +18, other games, and two games at once."""
+"""Atari: the emulators' speed, Pong to +18, other games, and two games at once."""
 
 import tempfile
 import time
@@ -34,13 +34,6 @@ def _bare(name, steps=3_000):
 
 
 def speed():
-    equal = dict(
-        algo="dqn", optimizer="adam", optimizer_epsilon=1e-8, lr=1e-4, clip_grad_norm=10,
-        batch_size=32, steps_per_update=4, replay_size=10_000, learning_starts=400,
-        target_every=1_000, epsilon_start=0.01, steps=3_000, log_every=500, eval_episodes=0,
-    )  # fmt: skip
-    with running.trained("Pong", seed=FIRST_SEED, **equal) as run:
-        record.save("atari", "equal settings", {"steps_per_second": running.learning_speed(run)})
     for name in ("SpaceInvaders", "Phoenix", PAIR):
         record.save("atari", f"bare/{name}", _bare(name))
 

@@ -7,10 +7,10 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from benchmarks import record
-from benchmarks.tables import RUNNERS, atari_runs, figures, group
-from benchmarks.tasks import CARTPOLE, LANDER
+from benchmarks.tables import atari_runs, equal_speeds, race_results
+from benchmarks.tasks import RACES
 
-COLOURS = ("#3b82f6", "#b8bfca", "#b8bfca")
+OURS, THEIRS, DOTS = "#3b82f6", "#b8bfca", "#222831"
 COLUMNS = 3
 
 
@@ -21,32 +21,28 @@ def _label(axes, title, unit):
 
 
 def _bars(axes, title, unit, values):
-    bars = axes.barh(list(RUNNERS), values, color=COLOURS)
+    colours = [OURS if who.startswith("qcade") else THEIRS for who in values]
+    bars = axes.barh(list(values), list(values.values()), color=colours)
     axes.invert_yaxis()
     _label(axes, title, unit)
     return bars
 
 
 def race():
-    figure = Figure((11, 2.3), layout="constrained")
-    *races, speed = figure.subplots(1, 3, sharey=True)
-    for axes, task in zip(races, (CARTPOLE, LANDER), strict=True):
-        times = [[x["train_seconds"] for x in group(name, task.env)] for name in RUNNERS.values()]
-        title, unit = f"{task.env} to {task.goal}", "training seconds: median and seeds"
-        _bars(axes, title, unit, list(map(median, times)))
-        for place, own in enumerate(times):
-            axes.scatter(own, [place] * len(own), 9, "#222831")
-            axes.annotate(
-                f"{median(own):.1f}", (max(own), place), (6, -3), textcoords="offset points"
-            )
-        axes.set_xlim(0, 1.2 * max(map(max, times)))
-    speeds = [figures("atari")["equal settings"]["steps_per_second"]]
-    speeds += [
-        max(x["steps_per_second"] for x in group(name, "Pong")) for name in [*RUNNERS.values()][1:]
-    ]
-    speed.bar_label(_bars(speed, "Pong at equal settings", "steps per second", speeds), fmt=" %.0f")
+    results = race_results()
+    figure = Figure((4.4 * (len(results) + 1), 2.6), layout="constrained")
+    *panels, speed = figure.subplots(1, len(results) + 1)
+    for axes, (env, entrants) in zip(panels, results.items(), strict=True):
+        times = {who: [x["train_seconds"] for x in runs] for who, runs in entrants.items()}
+        medians = {who: median(own) for who, own in times.items()}
+        _bars(axes, f"{env} to {RACES[env].goal}", "training seconds; x was stopped", medians)
+        for place, runs in enumerate(entrants.values()):
+            for run in runs:
+                axes.scatter(run["train_seconds"], place, 14, DOTS, marker="x."[run["solved"]])
+    bars = _bars(speed, "Pong at equal settings", "steps per second", equal_speeds())
+    speed.bar_label(bars, fmt=" %.0f")
     speed.margins(x=0.15)
-    figure.savefig(record.DOCS / "images/race.png", dpi=110)
+    figure.savefig(record.DOCS / "images/race.png", dpi=100)
 
 
 def atari_curves():
@@ -57,8 +53,8 @@ def atari_curves():
         axes, curve = figure.add_subplot(rows, COLUMNS, place), run["curve"]
         part = run["steps"] / len(curve) / 1e6
         points = [((at + 0.5) * part, mean) for at, mean in enumerate(curve) if mean is not None]
-        axes.plot(*zip(*points, strict=True), color=COLOURS[0], label="training games")
-        axes.scatter(run["steps"] / 1e6, run["test"], 16, "#222831", label="fresh games")
+        axes.plot(*zip(*points, strict=True), color=OURS, label="training games")
+        axes.scatter(run["steps"] / 1e6, run["test"], 16, DOTS, label="fresh games")
         _label(axes, game, "million steps")
     figure.axes[0].legend(frameon=False)
     figure.savefig(record.DOCS / "images/atari.png", dpi=110)

@@ -1,24 +1,80 @@
-"""CartPole and LunarLander with defaults, evaluated as the peer is, and the time to start."""
+"""qcade and its peers in turn, seed by seed, each in a new process with the whole machine.
 
-import statistics
+python -m benchmarks.races ENV [SEED ...] runs a part of it.
+"""
+
+import json
 import subprocess
+import sys
 import tempfile
+import time
 
 from benchmarks import record, running
-from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, LANDER, seeds
+from benchmarks.tasks import FIRST_SEED, RACES, seeds
+from qcade.nets.fast_paths import cpu_has_bfloat16
+
+PATIENCE = 10  # a peer gets this many times qcade's whole command
+BASELINES = [sys.executable, "-m", "benchmarks.stable_baselines"]
+TIANSHOU = [".venv/tianshou/bin/python", "-m", "benchmarks.tianshou"]
+PEERS = {
+    "Stable-Baselines3 DQN": [*BASELINES, "stable_baselines3", "DQN"],
+    "Stable-Baselines3 PPO": [*BASELINES, "stable_baselines3", "PPO"],
+    "SBX DQN": [*BASELINES, "sbx", "DQN"],
+    "SBX PPO": [*BASELINES, "sbx", "PPO"],
+    "Tianshou DQN": TIANSHOU,
+}
 
 
-def tianshou():
-    subprocess.run([".venv/tianshou/bin/python", "-m", "benchmarks.tianshou"], check=True)
+def _qcade(race, seed):
+    flags = ["--seed", seed, "--stop-at", race.goal, "--eval-every", race.eval_every]
+    flags += ["--eval-episodes", race.episodes, "--eval-probe", race.probe]
+    with tempfile.TemporaryDirectory() as folder:
+        figure = running.train_command(race.env, folder, *flags)
+    return figure | {"eval_seconds": figure["seconds"] - figure["train_seconds"]}
+
+
+def _peer(command, deadline):
+    """One that is stopped has the figures of its last evaluation."""
+    start = time.perf_counter()
+    try:
+        output = subprocess.run(
+            command, check=True, stdout=subprocess.PIPE, timeout=deadline
+        ).stdout
+    except subprocess.TimeoutExpired as stop:
+        output = stop.stdout or b""
+    figure = dict(steps=0, solved=False, train_seconds=0, eval_seconds=0)
+    for line in output.splitlines():
+        figure |= json.loads(line) if line.startswith(b"{") else {}
+    return figure | {"command_seconds": time.perf_counter() - start}
+
+
+def run(race, chosen_seeds=()):
+    for seed in chosen_seeds or seeds(race.seeds):
+        ours = _qcade(race, seed)
+        record.save("races", f"{race.env}/qcade/{seed}", ours)
+        for name, command in PEERS.items():
+            figure = _peer([*command, race.env, str(seed)], PATIENCE * ours["command_seconds"])
+            record.save("races", f"{race.env}/{name}/{seed}", figure)
+
+
+def equal_settings():
+    for command in (BASELINES, TIANSHOU):
+        subprocess.run([*command, "speed"], check=True)
+    equal = dict(
+        algo="dqn", optimizer="adam", optimizer_epsilon=1e-8, lr=1e-4, clip_grad_norm=10,
+        batch_size=32, steps_per_update=4, replay_size=10_000, learning_starts=400,
+        target_every=1_000, epsilon_start=0.01, steps=3_000, log_every=500, eval_episodes=0,
+    )  # fmt: skip
+    for precision in ("float32", "bfloat16")[: 1 + cpu_has_bfloat16()]:
+        with running.trained("Pong", seed=FIRST_SEED, precision=precision, **equal) as trained:
+            speed = running.learning_speed(trained)
+        record.save("atari", f"equal settings/{precision}", {"steps_per_second": speed})
 
 
 def main():
-    times = [running.command("--help")[0] for _ in range(5)]
-    record.save("races", "help", {"seconds": statistics.median(times)})
-    for race in (CARTPOLE, LANDER):
-        flags = ["--stop-at", race.goal, "--steps", race.most_steps]
-        flags += ["--eval-every", race.eval_every, "--eval-episodes", EVAL_EPISODES]
-        for seed in seeds(race.seeds):
-            with tempfile.TemporaryDirectory() as folder:
-                figure = running.train_command(race.env, folder, "--seed", seed, *flags)
-            record.save("races", f"{race.env}/{seed}", figure)
+    for race in RACES.values():
+        run(race)
+
+
+if __name__ == "__main__":
+    run(RACES[sys.argv[1]], [int(seed) for seed in sys.argv[2:]])

@@ -3,9 +3,6 @@
 import json
 import os
 import platform
-import subprocess
-import sys
-import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -63,11 +60,3 @@ def once(name, key, measure, *args):
     """For a peer, whose figures do not change with qcade's code."""
     if not measured_here(name, key):
         save(name, key, measure(*args))
-
-
-def start_up(module, call):
-    """The time for a new process to import a peer and build its agent."""
-    start = time.perf_counter()
-    code = f"from benchmarks.{module} import *; {call}"
-    subprocess.run([sys.executable, "-c", code], check=True)
-    return {"seconds": time.perf_counter() - start}

@@ -5,11 +5,10 @@ from statistics import fmean, geometric_mean, median
 
 from benchmarks import record
 from benchmarks.atari import PONG_RECIPES, SIX_GAMES, UNSEEN_GAMES, normalised
-from benchmarks.tasks import CARTPOLE, FIRST_SEED, LANDER
+from benchmarks.tasks import FIRST_SEED, LANDER, RACES
 from benchmarks.untuned import TASKS
 
 PEERS = {"Stable-Baselines3": "stable_baselines", "Tianshou": "tianshou"}
-RUNNERS = {"qcade": "races", **PEERS}
 
 
 def figures(name):
@@ -43,32 +42,88 @@ def _peers_pong_speed(name):
     return max(run["steps_per_second"] for run in group(name, "Pong"))
 
 
+def race_results():
+    return _runs_by_entrant("races")
+
+
+def _spread(runs, key):
+    """The median and the range. A run that was stopped would have taken longer."""
+    times = sorted((run[key], not run["solved"]) for run in runs)
+    low, mid, high = (
+        f"{'over ' * times[at][1]}{times[at][0]:.1f}" for at in (0, len(runs) // 2, -1)
+    )
+    return f"{mid} ({low} to {high})" if len(runs) > 1 else mid
+
+
 def races():
-    yield "Work", "Who", "Solved", "Steps", "Training (s)", "Each seed", "Evaluation", "Start-up"
-    for race in (CARTPOLE, LANDER):
-        for who, name in RUNNERS.items():
-            runs = group(name, race.env)
-            if who in PEERS:
-                rest = middle(runs, "eval_seconds"), figures(name)["start-up"]["seconds"]
-            else:
-                rest = (
-                    median(run["seconds"] - run["train_seconds"] for run in runs),
-                    median(run["command_seconds"] - run["seconds"] for run in runs),
-                )
+    yield "Work", "Who", "Solved", "Steps", "Training (s)", "Evaluation (s)", "Whole command (s)"
+    for env, entrants in race_results().items():
+        for place, (who, runs) in enumerate(entrants.items()):
             yield (
-                "" if who in PEERS else f"{race.env} to {race.goal}", who, solved(runs),
-                f"{middle(runs, 'steps'):,.0f}", f"{middle(runs, 'train_seconds'):.1f}",
-                each(runs, "train_seconds", ".1f"), *(f"{seconds:.1f}" for seconds in rest),
+                "" if place else f"{env} to {RACES[env].goal}", who, solved(runs),
+                f"{middle(runs, 'steps'):,.0f}", _spread(runs, "train_seconds"),
+                f"{middle(runs, 'eval_seconds'):.1f}", _spread(runs, "command_seconds"),
             )  # fmt: skip
 
 
+def equal_speeds():
+    ours = {
+        f"qcade, {key.partition('/')[2]}": run["steps_per_second"]
+        for key, run in figures("atari").items()
+        if key.startswith("equal settings/")
+    }
+    return ours | {who: _peers_pong_speed(name) for who, name in PEERS.items()}
+
+
 def equal_settings():
-    held = figures("atari")["bare/Phoenix"]["bytes_per_transition"]
-    theirs = group("stable_baselines", "Pong")[0]["bytes_per_transition"]
-    yield "Who", "Pong steps per second at equal settings", "Replay bytes per 84 by 84 transition"
-    yield "qcade", f"{figures('atari')['equal settings']['steps_per_second']:.0f}", f"{held:,.0f}"
-    for (who, name), size in zip(PEERS.items(), (f"{theirs:,.0f}", "not measured"), strict=True):
-        yield who, f"{_peers_pong_speed(name):.0f}", size
+    speeds = equal_speeds()
+    yield "Who", "Pong steps per second", "Against the best peer"
+    for who, speed in speeds.items():
+        yield who, f"{speed:.0f}", f"{speed / max(map(speeds.get, PEERS)):.2f}"
+
+
+def laptop():
+    found = figures("laptop")
+    start, busy = found["start-up"], found["busy"]
+    yield "Work", "Measured"
+    yield (
+        "From a new process to the first step",
+        (f"{start['qcade']:.2f} s, where `import torch` takes {start['torch']:.2f} s"),
+    )
+    yield (
+        "`Pong --algo dqn`, with other programs on every core",
+        (
+            f"{busy['default'] / busy['one thread']:.2f} times as long as with `--threads 1`, and "
+            f"{'the same weights as' if busy['same_weights'] else 'other weights than'} when quiet"
+        ),
+    )
+
+
+def replay_bytes():
+    yield "Who", "Replay bytes per 84 by 84 transition"
+    yield "qcade", f"{figures('atari')['bare/Phoenix']['bytes_per_transition']:,.0f}"
+    for who, name in PEERS.items():
+        yield who, f"{group(name, 'Pong')[0]['bytes_per_transition']:,.0f}"
+
+
+def selfplay():
+    found = {}
+    for key, figure in figures("selfplay").items():
+        found.setdefault(key.partition("-seed-")[0], []).append(figure)
+    yield "Game", "Minutes", "Steps", "Test", "Each seed"
+    for name, runs in found.items():
+        about = name, f"{runs[0]['minutes']:.2g}", f"{middle(runs, 'steps'):,.0f}"
+        for test in (key for key, value in runs[0].items() if isinstance(value, dict)):
+            results = [run[test] for run in runs]
+            if "lost" in results[0]:
+                yield *about, f"lines lost, of {each(results, 'lines')}", each(results, "lost")
+            else:
+                yield (
+                    *about,
+                    test.replace("0 playouts", "no search", test[0] == "0"),
+                    each(results, "score", ".3f"),
+                )
+            about = "", "", ""
 
 
 def cluster():
@@ -320,6 +375,6 @@ def _render(match):
 
 
 def main():
-    for page in (record.DOCS / "performance.md", record.DOCS / "sweeps.md"):
+    for page in (record.DOCS / f"{name}.md" for name in ("performance", "sweeps", "two-players")):
         marked = re.compile(r"<!-- (\w+) -->.*?<!-- end -->", re.DOTALL)
         page.write_text(marked.sub(_render, page.read_text()))

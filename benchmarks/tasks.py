@@ -1,5 +1,7 @@
 """The work that qcade and its peers both do. Recipes are tuned on seeds below 100."""
 
+import json
+import time
 from typing import NamedTuple
 
 import gymnasium
@@ -16,10 +18,37 @@ class Race(NamedTuple):
     eval_every: int
     most_steps: int
     seeds: int
+    episodes: int = EVAL_EPISODES
+    probe: int = 3
+
+    def score(self, play):
+        """As qcade evaluates. `play(count)` gives the returns of that many greedy episodes."""
+        returns = play(self.probe)
+        return float(np.mean(play(self.episodes) if max(returns) >= self.goal else returns))
 
 
-CARTPOLE = Race("CartPole-v1", 475, 2_500, 150_000, 10)
+CARTPOLE = Race("CartPole-v1", 475, 2_500, 150_000, 5)
 LANDER = Race("LunarLander-v3", 200, 5_000, 300_000, 5)
+PONG = Race("Pong", 18, 50_000, 1_000_000, 3, episodes=10, probe=2)
+RACES = {race.env: race for race in (CARTPOLE, LANDER, PONG)}
+
+
+class Stopwatch:
+    """Times a peer, and prints its figures after each evaluation, in case it is then stopped."""
+
+    def __init__(self, race):
+        self.race, self.started, self.eval_seconds = race, time.perf_counter(), 0.0
+
+    def solved(self, steps, play):
+        before = time.perf_counter()
+        score, train_seconds = self.race.score(play), before - self.started - self.eval_seconds
+        self.eval_seconds += time.perf_counter() - before
+        self.figure = dict(
+            steps=steps, score=score, solved=score >= self.race.goal, train_seconds=train_seconds,
+            eval_seconds=self.eval_seconds,
+        )  # fmt: skip
+        print(json.dumps(self.figure), flush=True)
+        return self.figure["solved"]
 
 
 def seeds(count):

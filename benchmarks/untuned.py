@@ -1,18 +1,21 @@
 """`auto` with only a time budget, beside peers that get the same time.
 
-python -m benchmarks.untuned [TASK ...] runs qcade alone on those tasks, where `main` runs all.
+python -m benchmarks.untuned [--tasks ...] [--who ...] [--seeds ...] runs a part of it.
 """
 
+import argparse
+import itertools
 import os
 import sys
 from typing import Any, NamedTuple
 
 import qcade
 from benchmarks import record, running
-from benchmarks.tasks import DeepSea, seeds
+from benchmarks.tasks import FIRST_SEED, DeepSea, seeds
 
 EPISODES = 100
 SEEDS = 3
+ENTRANTS = ("qcade", "pqn", "PPO", "DQN", "RecurrentPPO", "constant")
 MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 
 
@@ -57,15 +60,6 @@ def _qcade(task, seed, **more):
         return running.figures(run) | _score(result) | {"load_before": round(load, 1)}
 
 
-def _peers(name, task, seed):
-    from benchmarks import untuned_peers
-
-    if name.startswith("MinAtar"):
-        yield "pqn", _qcade(task, seed, algo="pqn")
-    for peer in ("RecurrentPPO",) if task.settings else ("PPO", "DQN"):
-        yield peer, untuned_peers.run(peer, task, seed, EPISODES)
-
-
 def _best_constant(task):
     actions = range(qcade.make(task.env).action_space.n)
     results = [
@@ -74,15 +68,37 @@ def _best_constant(task):
     return _score(max(results, key=lambda result: result.mean))
 
 
-def main(names=tuple(TASKS), peers=True):
-    for seed in seeds(SEEDS):
-        for name in names:
-            record.save("untuned", f"{name}/qcade/{seed}", _qcade(TASKS[name], seed))
-            for peer, figure in _peers(name, TASKS[name], seed) if peers else ():
-                record.save("untuned", f"{name}/{peer}/{seed}", figure)
-    if peers and "highway" in names:
-        record.save("untuned", "highway/constant/0", _best_constant(TASKS["highway"]))
+def _entrants(name):
+    peers = ["RecurrentPPO"] if TASKS[name].settings else ["PPO", "DQN"]
+    return [
+        "qcade",
+        *["pqn"] * name.startswith("MinAtar"),
+        *peers,
+        *["constant"] * (name == "highway"),
+    ]
+
+
+def _measure(who, task, seed):
+    from benchmarks import untuned_peers
+
+    if who in untuned_peers.ALGORITHMS:
+        return untuned_peers.run(who, task, seed, EPISODES)
+    if who == "constant":
+        return _best_constant(task)
+    return _qcade(task, seed, algo="auto" if who == "qcade" else who)
+
+
+def main(words=()):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--who", nargs="+", choices=ENTRANTS, default=ENTRANTS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=seeds(SEEDS))
+    args = parser.parse_args(list(words))
+    for seed, name in itertools.product(args.seeds, args.tasks):
+        for who in _entrants(name):
+            if who in args.who and (who != "constant" or seed == FIRST_SEED):
+                record.save("untuned", f"{name}/{who}/{seed}", _measure(who, TASKS[name], seed))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or tuple(TASKS), peers=False)
+    main(sys.argv[1:])

@@ -14,7 +14,7 @@ from gymnasium.envs.box2d.lunar_lander import heuristic
 
 import qcade
 from benchmarks import record, running
-from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, LANDER, seeds
+from benchmarks.tasks import CARTPOLE, LANDER, seeds
 from benchmarks.teachers import write_dataset
 from qcade.datasets.dataset import Dataset
 
@@ -81,8 +81,9 @@ def door_key(data, minutes=1):
 def lander(data):
     scores = write_dataset(data, LANDER.env, lander_teacher(0.25), episodes=20)
     record.save("demos", "LunarLander/data", {"test": np.mean(scores)})
-    race = dict(stop_at=LANDER.goal, eval_every=LANDER.eval_every, eval_episodes=EVAL_EPISODES)
-    _with_and_without("LunarLander", LANDER.env, data, **race)
+    # On the race's 20 episodes, a lucky evaluation often stops an agent that is not there yet.
+    test = dict(eval_every=LANDER.eval_every, eval_episodes=EPISODES, eval_probe=LANDER.probe)
+    _with_and_without("LunarLander", LANDER.env, data, stop_at=LANDER.goal, **test)
 
 
 def pong(data):

@@ -173,16 +173,18 @@ def _runs_by_entrant(name):
     return found
 
 
+def _scores(runs):
+    return ", ".join(f"{float(format(run['test'], '.4g')):g}" for run in runs)
+
+
 def untuned():
     found = _runs_by_entrant("untuned")
     yield "Task", "Minutes", "Steps", "qcade, each seed", "Others, each seed"
-    for name in filter(found.get, TASKS):
-        ours = found[name].pop("qcade")
-        others = "; ".join(
-            f"{who} {each(runs, 'test', '.4g')}" for who, runs in found[name].items()
-        )
-        steps = f"{middle(ours, 'steps'):,.0f}"
-        yield name, TASKS[name].minutes, steps, each(ours, "test", ".4g"), others or "not measured"
+    for name in TASKS:
+        if ours := found.get(name, {}).pop("qcade", None):
+            others = "; ".join(f"{who} {_scores(runs)}" for who, runs in found[name].items())
+            steps = f"{middle(ours, 'steps'):,.0f}"
+            yield name, TASKS[name].minutes, steps, _scores(ours), others or "not measured"
 
 
 def demos():

@@ -9,6 +9,7 @@ from benchmarks import plot, tables
 BENCHMARKS = {
     "peer": "stable_baselines.main",
     "limits": "limits.main",
+    "profile": "hot_spots.main",
     "start-up": "laptop.start_up",
     "busy": "laptop.busy",
     "races": "races.main",

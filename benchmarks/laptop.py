@@ -43,6 +43,7 @@ def _seconds(*words, files=()):
 
 def start_up():
     """Both processes leave at once, so neither's time includes shutting down."""
+    running.compile_qcade()
     train = "-m", "qcade", "train", "game.py:Leaves", "--out", "run"
     pairs = [
         (

@@ -1,5 +1,6 @@
 """Runs qcade in a scratch folder, and keeps the figures that every table needs."""
 
+import compileall
 import contextlib
 import json
 import statistics
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import qcade
 
@@ -45,8 +47,14 @@ def measure(env, test_episodes=0, curve_points=0, **settings):
         return found
 
 
+def compile_qcade():
+    """pip leaves a package compiled, as the peers are. A source tree may never be."""
+    compileall.compile_dir(Path(qcade.__file__).parent, quiet=1)
+
+
 def command(*words):
     """The whole command in a new process: its wall time and its standard output."""
+    compile_qcade()
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-m", "qcade", *map(str, words)],

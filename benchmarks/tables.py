@@ -106,6 +106,12 @@ def replay_bytes():
         yield who, f"{group(name, 'Pong')[0]['bytes_per_transition']:,.0f}"
 
 
+def _selfplay_cells(test, results):
+    if "lost" in results[0]:
+        return f"lines lost, of {each(results, 'lines')}", each(results, "lost")
+    return re.sub("^0 playouts", "no search", test), each(results, "score", ".3f")
+
+
 def selfplay():
     found = {}
     for key, figure in figures("selfplay").items():
@@ -114,15 +120,7 @@ def selfplay():
     for name, runs in found.items():
         about = name, f"{runs[0]['minutes']:.2g}", f"{middle(runs, 'steps'):,.0f}"
         for test in (key for key, value in runs[0].items() if isinstance(value, dict)):
-            results = [run[test] for run in runs]
-            if "lost" in results[0]:
-                yield *about, f"lines lost, of {each(results, 'lines')}", each(results, "lost")
-            else:
-                yield (
-                    *about,
-                    test.replace("0 playouts", "no search", test[0] == "0"),
-                    each(results, "score", ".3f"),
-                )
+            yield *about, *_selfplay_cells(test, [run[test] for run in runs])
             about = "", "", ""
 
 
@@ -138,6 +136,12 @@ def limits():
     bare = figures("limits")["Pong"]["steps_per_second"]
     speed = median(run["steps"] / run["train_seconds"] for run in group("atari", "Pong"))
     yield "Pong", f"{bare:,.0f}", f"{speed:,.0f} ({speed / bare:.0%})"
+
+
+def profile():
+    yield "Function", "Its own share of the time"
+    for name, share in figures("limits")["profile"]["shares"]:
+        yield f"`{name}`", f"{share:.0%}"
 
 
 def pong():
@@ -369,7 +373,8 @@ def pair_speed():
 def _render(match):
     try:
         header, *rows = globals()[match[1]]()
-    except (LookupError, ValueError, TypeError):  # some of its figures are missing
+    except (LookupError, ValueError, TypeError) as error:  # usually some figures are missing
+        print(f"The table {match[1]} is left empty: {error!r}")
         rows = []
     lines = [header, ["---"] * len(header), *rows] if rows else []
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -79,13 +79,13 @@ def _entrants(name):
 
 
 def _measure(who, task, seed):
-    from benchmarks import untuned_peers
-
-    if who in untuned_peers.ALGORITHMS:
-        return untuned_peers.run(who, task, seed, EPISODES)
+    if who in ("qcade", "pqn"):
+        return _qcade(task, seed, algo="auto" if who == "qcade" else who)
     if who == "constant":
         return _best_constant(task)
-    return _qcade(task, seed, algo="auto" if who == "qcade" else who)
+    from benchmarks import untuned_peers
+
+    return untuned_peers.run(who, task, seed, EPISODES)
 
 
 def main(words=()):

@@ -191,6 +191,7 @@ def test_other_budgets_leave_the_presets_steps_to_size_the_schedules():
         ({"algo": "drqn", "replay_size": 50}, "cannot hold one window"),
         ({"burn_in": 1}, "need a memory"),
         ({"torso": "nature"}, "needs images"),
+        ({"global_pool": 8}, "global_pool needs a torso"),
         ({"stop_at": 1.0, "eval_every": 0}, "evaluations, which are off"),
     ],
 )
@@ -257,6 +258,15 @@ def test_a_users_rule_displaces_autos_on_atari(given, head, atoms, smoothed, wid
     found = settings_for(ATARI, **given)
     assert (found.head, found.atoms, found.n_step) == (head, atoms, n_step)
     assert (found.value_smoothing > 0, found.advantage_learning > 0) == (smoothed, widened)
+
+
+@pytest.mark.parametrize(
+    ("given", "pooled"),
+    [({}, True), ({"torso": "mlp"}, False), ({"torso": "impala"}, False), ({"algo": "dqn"}, False)],
+)
+def test_auto_pools_a_grid_where_the_torso_can(given, pooled):
+    grid = spec_of((10, 10, 4), "image", "bool")
+    assert bool(settings_for(grid, **given).global_pool) == pooled
 
 
 def test_ataris_recipe_follows_the_budget():

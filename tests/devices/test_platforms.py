@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 
 import qcade
 from qcade.errors import RunError
+from qcade.machine import tune_own_process
 from qcade.runs import files
 from tests.builders import QUICK, results, weights
 
@@ -99,6 +100,17 @@ def test_box2d_is_required_exactly_where_it_has_a_wheel(system, machine, python,
     required = map(Requirement, PROJECT["dependencies"])
     (box2d,) = (x for x in required if "box2d" in str(x).lower())
     assert box2d.marker.evaluate(there) == wanted
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, None)],
+)
+def test_threads_spin_briefly_unless_the_user_has_chosen(monkeypatch, given, spins):
+    monkeypatch.setattr(os, "environ", dict(given))
+    monkeypatch.setattr("gc.set_threshold", Mock())
+    tune_own_process()
+    assert os.environ.get("GOMP_SPINCOUNT") == spins
 
 
 def test_lunar_lander_without_box2d(cli, monkeypatch):

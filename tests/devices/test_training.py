@@ -53,6 +53,7 @@ FEATURES = {
         AUTO | dict(kind="pixels", conv_norm=True, frame_stack=2, select_exponent=0.8),
         "nets.bodies._ChannelNorm.forward",
     ),
+    "global_pool": (AUTO | dict(kind="ids", global_pool=4), "nets.bodies._PixelsAndPooled.forward"),
     "bfloat16": (AUTO | dict(kind="planes", precision="bfloat16"), "nets.encoders.Image.calibrate"),
     "categories": (AUTO | dict(kind="ids"), "nets.encoders.CategoryGrid.forward"),
     "impala": (

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from qcade.config.settings import Settings
-from qcade.nets.bodies import build_body
+from qcade.nets.bodies import POOLED_GAIN, build_body
 from qcade.nets.encoders import CategoryGrid, Image, OneHot, Vector
 from qcade.nets.heads import Head
 from qcade.nets.layers import NoisyLinear, SpectralConv
@@ -16,8 +16,9 @@ from tests.builders import settings_for, spec_of
 
 @pytest.mark.parametrize("name", ["nature", "small", "grid"])
 @pytest.mark.parametrize("sides", [(52, 40), (37, 45), (5, 9), (211, 161)])
-def test_every_pixel_reaches_the_output(name, sides):
-    body, features = build_body(name, (1, *sides))
+@pytest.mark.parametrize("pooled", [0, 5])
+def test_every_pixel_reaches_the_output(name, sides, pooled):
+    body, features = build_body(name, (1, *sides), Settings(global_pool=pooled))
     for parameter in body.parameters():
         parameter.data.fill_(0.1)
     picture = torch.ones(1, 1, *sides, requires_grad=True)
@@ -25,6 +26,21 @@ def test_every_pixel_reaches_the_output(name, sides):
     output.sum().backward()
     assert output.shape == (1, features)
     assert (picture.grad > 0).all()
+
+
+@torch.no_grad()
+def test_pooled_features_find_a_pattern_wherever_it_lies():
+    body, features = build_body("grid", (1, 10, 10), Settings(global_pool=1))
+    first, second = body[0], body[-1].convolution
+    for parameter in body.parameters():
+        parameter.zero_()
+    first.weight[0, 0, 1, 1] = 1  # passes the picture on
+    second.weight[0, 0, 0, 0], second.weight[0, 0, 1, 2] = 1, 2  # a knight's move apart
+    pictures = torch.zeros(4, 1, 10, 10)
+    pictures[0, 0, [1, 2], [1, 3]] = pictures[1, 0, [6, 7], [4, 6]] = 1
+    pictures[2, 0, [3, 4], [3, 4]] = 1
+    assert features == 16 * 8 * 8 + 1
+    assert body(pictures)[:, -1].tolist() == [POOLED_GAIN * match for match in (3, 3, 2, 0)]
 
 
 def test_dqn_on_atari_is_the_nature_network():

@@ -7,6 +7,7 @@ from qcade.errors import UsageError
 from qcade.spec import Spec
 
 HARD_RULES = ("max", "double", "clipped")
+PLAIN_CONVOLUTIONS = ("nature", "small", "grid")
 LARGEST_BOARD = 19
 
 
@@ -85,6 +86,8 @@ def _network(settings: Settings) -> Iterator[str]:
         yield "value_min is not below value_max. Swap or widen them."
     if settings.conv_norm and (settings.torso in ("impala", "board") or ":" in settings.torso):
         yield f"conv_norm cannot reach inside the {settings.torso} torso. Add --no-conv-norm."
+    if settings.global_pool and settings.torso not in PLAIN_CONVOLUTIONS:
+        yield f"global_pool needs a torso of {', '.join(PLAIN_CONVOLUTIONS)}. Set it to 0."
     if settings.head_layers > len(settings.hidden):
         yield f"head_layers is above the {len(settings.hidden)} layers in hidden. Lower it."
     if settings.freeze and not (settings.init_from or settings.init_towers):

@@ -18,16 +18,19 @@ VECTOR: Choices = dict(
 
 # With a long horizon a wasted move costs less than the network's error, and the greedy policy goes
 # in circles. So the discount starts low, and the gaps between actions are widened.
-GRID: Choices = dict(
+_PICTURES: Choices = dict(
     VECTOR, steps=1_000_000, hidden=(128,), num_envs=32, batch_size=128, steps_per_update=32.0,
     learning_starts=5_000, epsilon_end=0.01, epsilon_steps=50_000, eval_every=50_000,
-    log_every=5_000, gamma_start=0.85, gamma_steps=300_000, advantage_learning=0.8,
-    td_lambda=0.7,
+    log_every=5_000, gamma_start=0.85, gamma_steps=300_000,
 )  # fmt: skip
 
+# On a grid, what lies near what matters more than where. With a lower rate, agents settle on the
+# first policy that pays.
+GRID: Choices = dict(_PICTURES, global_pool=32, lr=2e-3, advantage_learning=0.8, td_lambda=0.7)
+
 PIXELS: Choices = dict(
-    GRID, torso="small", center_frames=True, num_envs=16, batch_size=64, steps_per_update=16.0,
-    advantage_learning=0.5, td_lambda=0.9,
+    _PICTURES, torso="small", center_frames=True, num_envs=16, batch_size=64,
+    steps_per_update=16.0, advantage_learning=0.5,
 )  # fmt: skip
 
 # Moves are cheap, so each update takes many. Self-play left to itself repeats a few games, and
@@ -87,7 +90,7 @@ MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fracti
 # A dataset's rows never put a wrong choice between near ties to the test, so gaps are widened.
 LEAST_WIDENING_WITH_DEMOS = 0.5
 # On a grid, a move that does nothing is such a tie, and the greedy policy would repeat it for ever.
-DEMOS_ON_A_GRID: Choices = dict(advantage_learning=0.8, margin=0.4, td_lambda=0.9)
+DEMOS_ON_A_GRID: Choices = dict(margin=0.4, td_lambda=0.9)
 # Beside a histogram's cross-entropy, the usual margin is too faint to teach the shown actions.
 DEMOS_WITH_HISTOGRAM: Choices = dict(margin=0.8, margin_weight=5.0)
 # Poor players' data is full of large gaps, and ten times those would drown the small ones.
@@ -101,7 +104,7 @@ TUNED: dict[str, Choices] = {
         steps=3_000_000, num_envs=128, steps_per_update=64.0, replay_size=300_000,
         learning_starts=10_000, epsilon_end=0.002, epsilon_steps=200_000, lr_steps=3_000_000,
         lr_end_fraction=0.1, eval_every=250_000, log_every=25_000, gamma_steps=0,
-        advantage_learning=0.0, td_lambda=0.9,
+        advantage_learning=0.0, td_lambda=0.9, lr=1e-3, global_pool=0,
     ),
 }  # fmt: skip
 

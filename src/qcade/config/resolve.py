@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from qcade.config import recipes
-from qcade.config.checks import HARD_RULES, check, is_board
+from qcade.config.checks import HARD_RULES, PLAIN_CONVOLUTIONS, check, is_board
 from qcade.config.presets import MARIO, NATURE, PRESETS, SMALL, Choices
 from qcade.config.settings import Settings
 from qcade.config.values import merged
@@ -202,6 +202,8 @@ def _network_follows(base: Settings, chosen: Settings, given: Choices, spec: Spe
         follow["atoms"] = HISTOGRAM_ATOMS
     if chosen.recurrent and not base.recurrent and not spec.images:
         follow |= dict(hidden=(64,), memory_size=64)
+    if chosen.torso not in PLAIN_CONVOLUTIONS:
+        follow["global_pool"] = 0
     # A head needs learned features below it: from convolutions, a memory, or a dense layer.
     below = 0 if spec.images or chosen.recurrent else 1
     layers = len((follow | given)["hidden"])

@@ -97,6 +97,8 @@ class Settings:
         "on the images as channels or side by side")
     layer_norm: bool = setting(False, "LayerNorm after each dense layer")
     conv_norm: bool = setting(False, "LayerNorm over the channels after each convolution")
+    global_pool: int = setting(0, "features that find a pattern wherever it lies: one more "
+                               "convolution, pooled over the whole picture", 0, 4096)
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "explore by learned noise in the dense layers")
     normalize: bool = setting(False, "scale observations by statistics of the warm-up")

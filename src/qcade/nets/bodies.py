@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from qcade import user_code
+from qcade.config.settings import Settings
 from qcade.errors import UsageError, suggestion
 from qcade.nets.encoders import is_plain_host_tensor
 from qcade.nets.layers import SpectralConv
 
 LARGEST_SIDE = 128
+POOLED_GAIN = 3.0  # a few pooled features must be heard beside a thousand pixels
 
 # Channels, kernel and stride of each convolution.
 _CONVOLUTIONS: dict[str, list[tuple[int, tuple[int, int], int]]] = {
@@ -34,6 +36,20 @@ class _ChannelNorm(nn.LayerNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.permute(0, 2, 3, 1)).relu().permute(0, 3, 1, 2)
+
+
+class _PixelsAndPooled(_FlattenPixels):
+    """A dense layer must learn a pattern anew in each place. These features learn it once."""
+
+    def __init__(self, channels: int, sides: list[int], features: int) -> None:
+        super().__init__()
+        rows, columns = (min(3, side) for side in sides)
+        self.convolution = nn.Conv2d(channels, features, (rows, columns))
+        self.pool = nn.MaxPool2d((sides[0] - rows + 1, sides[1] - columns + 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = self.pool(self.convolution(x)).flatten(1)
+        return torch.cat([super().forward(x), POOLED_GAIN * pooled], 1)
 
 
 class _Residual(nn.Module):
@@ -78,7 +94,7 @@ def _impala(channels: int) -> tuple[nn.Module, int]:
     return nn.Sequential(*layers, nn.ReLU(), pool, _FlattenPixels()), channels * 36
 
 
-def _convolutions(name: str, shape: tuple[int, ...], norm: bool) -> tuple[nn.Module, int]:
+def _convolutions(name: str, shape: tuple[int, ...], settings: Settings) -> tuple[nn.Module, int]:
     channels, *sides = shape
     layers: list[nn.Module] = []
     factor = math.ceil(math.sqrt(sides[0] * sides[1]) / LARGEST_SIDE)
@@ -94,9 +110,11 @@ def _convolutions(name: str, shape: tuple[int, ...], norm: bool) -> tuple[nn.Mod
             padding.append(math.ceil(short / 2))
             sides[axis] = (sides[axis] + 2 * padding[-1] - reach) // stride + 1
         layers += [nn.Conv2d(channels, width, kernel, stride, (padding[0], padding[1]))]
-        layers += [_ChannelNorm(width) if norm else nn.ReLU(inplace=True)]
+        layers += [_ChannelNorm(width) if settings.conv_norm else nn.ReLU(inplace=True)]
         channels = width
-    return nn.Sequential(*layers, _FlattenPixels()), channels * sides[0] * sides[1]
+    pooled = settings.global_pool
+    last = _PixelsAndPooled(channels, sides, pooled) if pooled else _FlattenPixels()
+    return nn.Sequential(*layers, last), channels * sides[0] * sides[1] + pooled
 
 
 class _Contiguous(nn.Module):
@@ -126,14 +144,14 @@ def _users_own(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
         ) from None
 
 
-def build_body(name: str, shape: tuple[int, ...], norm: bool = False) -> tuple[nn.Module, int]:
+def build_body(name: str, shape: tuple[int, ...], settings: Settings) -> tuple[nn.Module, int]:
     """A module from [N, *shape] to [N, features], and that number of features."""
     if name == "mlp":
         return nn.Identity() if len(shape) == 1 else _FlattenPixels(), math.prod(shape)
     if name == "impala":
         return _impala(shape[0])
     if name in _CONVOLUTIONS:
-        return _convolutions(name, shape, norm)
+        return _convolutions(name, shape, settings)
     if ":" in name:
         return _users_own(name, shape)
     raise UsageError(

@@ -65,7 +65,7 @@ class Torso(nn.Module):
             self.body = board = Places(tuple(shape), actions, settings)
             self.places, features = (board.count, board.width), board.count * board.width
         else:
-            self.body, features = build_body(body, tuple(shape), settings.conv_norm)
+            self.body, features = build_body(body, tuple(shape), settings)
         widths = (features, *settings.hidden[: len(settings.hidden) - settings.head_layers])
         self.dense = dense(widths, settings)
         self.features = widths[-1] * (len(fields) if self.shared else 1)

@@ -105,6 +105,12 @@ def test_munchausen_adds_its_bonus_at_the_first_row_only():
     assert targets(next_value="soft", soft_temperature=1.0, n_step=2) == [pytest.approx(expected)]
 
 
+def test_munchausens_bonus_stays_out_of_the_lambda_returns_that_pass_through_its_row():
+    second = 2 + (40 + 148.5) / 4  # row 1 took the worse action, and pays 0.9 of the clip
+    found = targets(next_value="soft", soft_temperature=1e-3, td_lambda=0.5, window=3)
+    assert found[:2] == pytest.approx([1 + (20 + second) / 4, second - 0.9], abs=1e-3)
+
+
 def test_value_rescaling_unrescales_the_bootstrap():
     expected = rescale(1 + unrescale(torch.tensor(20.0)) / 2).item()
     assert targets(value_rescaling=True) == [pytest.approx(expected)]

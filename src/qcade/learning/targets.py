@@ -174,21 +174,22 @@ class Targets:
             greedy = follows_greedy(forbid(rated.q, mask)[1:-1], actions[1:], ~ends[:-1])
             ends = torch.cat([ends[:-1] | ~greedy, ends[-1:]])
         rewards, discounts, ahead = n_step_returns(rewards, discounts, ends, settings.n_step)
+        # Each row's own. Carried to the rows before, it would make ending the episode look best.
+        bonus: Tensor | float = 0.0
         if settings.next_value == "soft":
             own_mask = None if mask is None else mask[:length]
-            bonus = next_values.munchausen_bonus(
+            bonus = settings.soft_bonus * next_values.munchausen_bonus(
                 rated.q[:length], actions[:length], own_mask, settings.soft_temperature
             )
-            rewards = rewards + settings.soft_bonus * bonus
         returns = []
         for value in rated.values:
             if settings.td_lambda:
                 carry = torch.where(ends, 0.0, settings.td_lambda)
-                total = lambda_returns(rewards, discounts, value.mean()[1:], carry)
+                total = lambda_returns(rewards, discounts, value.mean()[1:], carry) + bonus
                 returns.append(Atoms(total.unsqueeze(-1)))
             else:
-                later = self._bootstrap_rows(value, ahead)
-                total = torch.addcmul(rewards.unsqueeze(-1), discounts.unsqueeze(-1), later.values)
+                later, paid = self._bootstrap_rows(value, ahead), rewards + bonus
+                total = torch.addcmul(paid.unsqueeze(-1), discounts.unsqueeze(-1), later.values)
                 returns.append(later._replace(values=total))
         return returns
 

@@ -79,8 +79,10 @@ def _entrants(name):
 
 
 def _measure(who, task, seed):
-    if who in ("qcade", "pqn"):
-        return _qcade(task, seed, algo="auto" if who == "qcade" else who)
+    if who == "qcade":
+        return _qcade(task, seed)
+    if who == "pqn":  # its preset's frequent evaluations would take up to half of its time
+        return _qcade(task, seed, algo="pqn", eval_every=0)
     if who == "constant":
         return _best_constant(task)
     from benchmarks import untuned_peers

@@ -21,7 +21,7 @@ def main():
         with running.trained("Pong", seed=FIRST_SEED, steps=steps, eval_episodes=0):
             pass
 
-    train(100)  # so that imports are not counted
+    train(6_000)  # so that imports are not counted
     profile = cProfile.Profile()
     profile.runcall(train, 60_000)
     stats = pstats.Stats(profile)

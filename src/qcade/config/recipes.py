@@ -17,15 +17,14 @@ VECTOR: Choices = dict(
 )  # fmt: skip
 
 # With a long horizon a wasted move costs less than the network's error, and the greedy policy goes
-# in circles. So the discount starts low, and the gaps between actions are widened.
+# in circles. So the discount starts low, and the two recipes below widen the actions' gaps.
 _PICTURES: Choices = dict(
     VECTOR, steps=1_000_000, hidden=(128,), num_envs=32, batch_size=128, steps_per_update=32.0,
     learning_starts=5_000, epsilon_end=0.01, epsilon_steps=50_000, eval_every=50_000,
     log_every=5_000, gamma_start=0.85, gamma_steps=300_000,
 )  # fmt: skip
 
-# On a grid, what lies near what matters more than where. With a lower rate, agents settle on the
-# first policy that pays.
+# On a grid, what lies near what matters more than where.
 GRID: Choices = dict(_PICTURES, global_pool=32, lr=2e-3, advantage_learning=0.8, td_lambda=0.7)
 
 PIXELS: Choices = dict(

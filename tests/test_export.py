@@ -18,6 +18,7 @@ PARTS = spaces.Dict(
     turn=spaces.Discrete(3, start=1),
     place=spaces.Box(-1, 1, (2,), np.float64),
 )
+TABLE = spaces.Dict(cars=spaces.Box(-1, 1, (4, 3)), turn=spaces.Discrete(3))
 PIXELS = {"env": lambda: toys.Sampled(SCREEN, JOYSTICK), "frame_stack": 3}
 MEMORY = {"memory_size": 6, "window": 4}
 MODELS = {
@@ -30,6 +31,7 @@ RARER = {
     "parts": {"env": lambda: toys.Sampled(PARTS, JOYSTICK), "torso": "grid", "frame_stack": 2},
     "impala": {**PIXELS, "torso": "impala", "head": "implicit", "atoms": 4, "layer_norm": True},
     "board": {"env": lambda: toys.Sampled(PARTS, spaces.Discrete(37)), "torso": "board"},
+    "table": {"env": lambda: toys.Sampled(TABLE, JOYSTICK), "row_pool": 4, "frame_stack": 2},
     "discrete": {"env": "FrozenLake-v1", "head": "categorical", "atoms": 7},
     "clipped": {**MEMORY, "memory": "gru", "next_value": "clipped"},
 }

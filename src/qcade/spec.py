@@ -72,6 +72,11 @@ class Field:
         return math.prod(self.shape)
 
     @property
+    def is_table(self) -> bool:
+        """Whether it may hold a row of features for each of several entities."""
+        return self.kind == "vector" and len(self.shape) == 2 and min(self.shape) > 1
+
+    @property
     def _height_axis(self) -> int:
         if len(self.shape) == 4:
             return height_axis(self.shape)
@@ -218,6 +223,10 @@ class Spec:
     @property
     def images(self) -> tuple[Field, ...]:
         return tuple(field for field in self.fields if field.kind == "image")
+
+    @property
+    def tables(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.is_table)
 
     def row_dtype(self) -> np.dtype[np.void]:
         """What is known on arriving at an observation."""

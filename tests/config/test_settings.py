@@ -192,6 +192,8 @@ def test_other_budgets_leave_the_presets_steps_to_size_the_schedules():
         ({"burn_in": 1}, "need a memory"),
         ({"torso": "nature"}, "needs images"),
         ({"global_pool": 8}, "global_pool needs a torso"),
+        ({"row_pool": 8}, "row_pool needs a table"),
+        ({"reset_steps": 9, "init_from": "run"}, "reset_steps needs a replay"),
         ({"stop_at": 1.0, "eval_every": 0}, "evaluations, which are off"),
     ],
 )

@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 SPACES = {
     "vector": spaces.Box(-np.inf, np.inf, (3,), np.float64),
+    "table": spaces.Box(0, 9, (3, 2), np.float32),
     "pixels": spaces.Box(0, 255, (14, 10), np.uint8),
     "planes": spaces.Box(0, 9, (6, 6, 2), np.float32),
     "ids": spaces.Box(0, 5, (5, 5, 3), np.uint8),

@@ -54,6 +54,7 @@ FEATURES = {
         "nets.bodies._ChannelNorm.forward",
     ),
     "global_pool": (AUTO | dict(kind="ids", global_pool=4), "nets.bodies._PixelsAndPooled.forward"),
+    "row_pool": (AUTO | dict(kind="table", row_pool=4), "nets.tables.EntriesAndPooled.forward"),
     "bfloat16": (AUTO | dict(kind="planes", precision="bfloat16"), "nets.encoders.Image.calibrate"),
     "categories": (AUTO | dict(kind="ids"), "nets.encoders.CategoryGrid.forward"),
     "impala": (
@@ -116,6 +117,12 @@ def test_a_feature(gpu, caplog, monkeypatch, name):
     run = check(gpu, caplog, **given)
     assert calls
     assert gpu.replays > run.updates + run.steps // TINY["num_envs"]
+
+
+@pytest.mark.slow
+def test_a_reset(gpu, caplog, monkeypatch):
+    monkeypatch.setattr("qcade.training.resets.Resets.due", lambda self: True)
+    check(gpu, caplog, reset_steps=100, **AUTO)
 
 
 @pytest.mark.slow

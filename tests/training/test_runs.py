@@ -139,14 +139,21 @@ def test_init_from_starts_at_the_floor_and_refills_before_any_update():
         qcade.train("CartPole-v1", init_from=first.path, **QUICK | {"hidden": 9})
 
 
-def test_init_from_keeps_a_grids_network_that_has_no_pooled_features():
-    def grid():
-        return toys.Sampled(toys.spaces.Box(0, 1, (6, 6, 2), bool))
+@pytest.mark.parametrize(
+    ("space", "pool"),
+    [
+        (toys.spaces.Box(0, 1, (6, 6, 2), bool), "global_pool"),
+        (toys.spaces.Box(0, 1, (4, 3)), "row_pool"),
+    ],
+)
+def test_init_from_keeps_a_network_that_has_no_pooled_features(space, pool):
+    def game():
+        return toys.Sampled(space)
 
-    first = qcade.train(grid, max_episode_steps=9, global_pool=0, **QUICK)
-    second = qcade.train(grid, max_episode_steps=9, init_from=first.path, **QUICK | {"steps": 80})
+    first = qcade.train(game, max_episode_steps=9, **QUICK | {pool: 0})
+    second = qcade.train(game, max_episode_steps=9, init_from=first.path, **QUICK | {"steps": 80})
     assert weights(second.path) == weights(first.path)
-    fresh = qcade.train(grid, max_episode_steps=9, **QUICK | {"steps": 80})
+    fresh = qcade.train(game, max_episode_steps=9, **QUICK | {"steps": 80})
     assert weights(fresh.path).keys() > weights(first.path).keys()
 
 

@@ -11,6 +11,16 @@ PLAIN_CONVOLUTIONS = ("nature", "small", "grid")
 LARGEST_BOARD = 19
 
 
+def row_pool_applies(torso: str, spec: Spec) -> bool:
+    """Beside images, the torso is theirs, and a table gets dense layers."""
+    return bool(spec.tables) and (torso == "mlp" or bool(spec.images))
+
+
+def may_reset(settings: Settings) -> bool:
+    loaded = settings.init_from or settings.init_towers
+    return not (loaded or settings.demos or settings.offline or settings.on_policy)
+
+
 def is_board(spec: Spec, largest_side: int = LARGEST_BOARD) -> bool:
     if len(spec.images) != 1 or max(spec.images[0].picture[:2]) > largest_side:
         return False
@@ -32,6 +42,8 @@ def _learning(settings: Settings) -> Iterator[str]:
         yield "pqn (on_policy) has one network, and clipped needs two. Choose another next_value."
     if settings.select_exponent and (settings.recurrent or not settings.td_lambda):
         yield "select_exponent needs td_lambda and no memory. Set it to 0."
+    if settings.reset_steps and not may_reset(settings):
+        yield "reset_steps needs a replay of the agent's own, and no loaded weights. Set it to 0."
     if settings.epsilon_end > settings.epsilon_start:
         yield "epsilon_end is above epsilon_start. Lower it, or raise epsilon_start."
 
@@ -126,6 +138,11 @@ def _environment(settings: Settings, spec: Spec) -> Iterator[str]:
         yield f"game_weights needs one weight for each game. Give {len(spec.parts)}."
     if not spec.images and settings.torso != "mlp" and ":" not in settings.torso:
         yield f"The {settings.torso} torso needs images, and there are none. Use mlp."
+    if settings.row_pool and not row_pool_applies(settings.torso, spec):
+        yield (
+            "row_pool needs a table of numbers, with a row for each entity, and a built-in torso. "
+            "Set it to 0."
+        )
     if settings.torso == "board" and spec.images and not is_board(spec):
         yield (
             f"The board torso needs one image, at most {LARGEST_BOARD} cells a side, with a column "

@@ -12,9 +12,12 @@ VECTOR: Choices = dict(
     adaptive_scales=True, loss="squared", td_lambda=0.9, cut_traces=True, window=16,
     block_updates=8, batch_size=256, steps_per_update=16.0, lr=1e-3, lr_end_fraction=0.1,
     target_tau=0.05, replay_size=100_000, learning_starts=1_000, epsilon_end=0.05,
-    epsilon_steps=20_000, curiosity=1.0, curiosity_rewards=300, eval_every=5_000, eval_share=0.12,
-    eval_probe=3, final_episodes=2_000,
+    epsilon_steps=20_000, curiosity=1.0, curiosity_rewards=300, reset_steps=66_666,
+    eval_every=5_000, eval_share=0.12, eval_probe=3, final_episodes=2_000,
 )  # fmt: skip
+
+# Over another recipe, where rows may be entities of one kind.
+TABLE: Choices = dict(row_pool=64)
 
 # With a long horizon a wasted move costs less than the network's error, and the greedy policy goes
 # in circles. So the discount starts low, and the two recipes below widen the actions' gaps.
@@ -129,6 +132,8 @@ def fitted_to_budget(recipe: Choices, steps: int, updates: int) -> Choices:
         curiosity_steps=steps * 9 // 10,
         gamma_steps=min(recipe.get("gamma_steps", 0), steps),
     )
+    if recipe.get("reset_steps"):
+        fitted["reset_steps"] = steps // 3  # a new network needs time to catch up
     if steps >= LARGE_BUDGET and "lr_steps" not in recipe:
         wider = tuple(2 * width for width in recipe["hidden"])
         fitted |= dict(hidden=wider, lr=recipe["lr"] / 2, replay_size=min(steps // 5, 1_000_000))

@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from qcade.config import recipes
-from qcade.config.checks import HARD_RULES, PLAIN_CONVOLUTIONS, check, is_board
+from qcade.config.checks import (
+    HARD_RULES,
+    PLAIN_CONVOLUTIONS,
+    check,
+    is_board,
+    may_reset,
+    row_pool_applies,
+)
 from qcade.config.presets import MARIO, NATURE, PRESETS, SMALL, Choices
 from qcade.config.settings import Settings
 from qcade.config.values import merged
@@ -16,6 +23,7 @@ from qcade.spec import Family, Spec
 LARGEST_GRID = 24
 LARGEST_DENSE_BOARD = 10
 LARGEST_LINED_BOARD = 15
+POOLED_ROWS = range(3, 33)  # fewer have nothing to share, and more would slow every update
 LEAST_TRIES = 8  # of each action in a warm-up, on average
 SLOWEST_ACTING_TARGET = 0.005
 HISTOGRAM_ATOMS = 41
@@ -107,6 +115,8 @@ def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     recipe = {"torso": torso, **by_torso[torso]}
     if spec.players == 2 and default_torso(spec) != "nature":
         recipe = _two_players(spec)
+    elif spec.tables and all(field.shape[0] in POOLED_ROWS for field in spec.tables):
+        recipe |= recipes.TABLE
     own = recipes.TUNED.get(given.get("env", ""), {}) if tuned else {}
     if not own.keys() <= given.keys():
         notes.info(f"auto uses its recipe for {given['env']}.")
@@ -204,6 +214,8 @@ def _network_follows(base: Settings, chosen: Settings, given: Choices, spec: Spe
         follow |= dict(hidden=(64,), memory_size=64)
     if chosen.torso not in PLAIN_CONVOLUTIONS:
         follow["global_pool"] = 0
+    if not row_pool_applies(chosen.torso, spec):
+        follow["row_pool"] = 0
     # A head needs learned features below it: from convolutions, a memory, or a dense layer.
     below = 0 if spec.images or chosen.recurrent else 1
     layers = len((follow | given)["hidden"])
@@ -252,6 +264,7 @@ def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
         | _exploration_follows(base, chosen, given, spec)
         | _target_follows(chosen)
         | _data_follows(chosen)
+        | ({} if may_reset(chosen) else {"reset_steps": 0})
     )
 
 
@@ -270,6 +283,7 @@ def defaults(given: Choices, spec: Spec, tuned: bool) -> Choices:
     preset = _with_data(_auto(given, spec, tuned), given) if algo == "auto" else _named(algo, spec)
     if spec.players == 2:  # a move must not be blamed for the exploring blunders that follow it
         preset = preset | dict(cut_traces=True, cut_n_step=True, curiosity=0.0, eval_episodes=100)
+        preset.pop("reset_steps", None)
     return preset | (MARIO if spec.family == "mario" else {})
 
 

@@ -99,6 +99,8 @@ class Settings:
     conv_norm: bool = setting(False, "LayerNorm over the channels after each convolution")
     global_pool: int = setting(0, "features that find a pattern wherever it lies: one more "
                                "convolution, pooled over the whole picture", 0, 4096)
+    row_pool: int = setting(0, "features that find a pattern in whichever row of a table it lies",
+                            0, 4096)
     dueling: bool = setting(False, "separate value and advantage streams")
     noisy: bool = setting(False, "explore by learned noise in the dense layers")
     normalize: bool = setting(False, "scale observations by statistics of the warm-up")
@@ -197,6 +199,8 @@ class Settings:
     curiosity_steps: int = setting(0, "steps after which no environment is curious; 0 is never")
     curiosity_rewards: int = setting(0, "rewards found after which none is, and none at all is "
                                      "if the warm-up finds many; 0 is never")
+    reset_steps: int = setting(0, "steps within which a network that has given up on some episodes "
+                               "starts again from its replay; 0 is never")
 
     demos: str | None = setting(None, "a dataset to learn from beside the environment",
                                 section="Stored data")

@@ -1,6 +1,7 @@
 """One learner for every preset: sample a block, value it, deal it, and fit each batch."""
 
 import copy
+import dataclasses
 from concurrent.futures import Executor
 
 import torch
@@ -98,6 +99,19 @@ class Learner:
     def copy_to_target(self) -> None:
         for weights, optimizer in zip(self.target_weights, self.optimizers, strict=True):
             weights.copy_(optimizer.all_weights)
+
+    @torch.no_grad()
+    def reset_weights(self) -> None:
+        """The scales of observations and values stay, and so does the replay."""
+        seed = derived_seed(self.settings.seed, "reset", self.updates)
+        fresh = QNetwork(self.online.spec, dataclasses.replace(self.settings, seed=seed))
+        for ours, new in zip(self.online.parameters(), fresh.parameters(), strict=True):
+            ours.copy_(new)
+        for optimizer in self.optimizers:
+            optimizer.forget()
+        if self.settings.has_target:
+            self.copy_to_target()
+        self.used = self.settings.block_updates
 
     def _before_block(self, step: int) -> None:
         self.target.resample_noise(self.generator)

@@ -54,6 +54,12 @@ class Optimizer:
     def tensors(self) -> dict[str, Tensor]:
         return {"first": self.first, "second": self.second, "steps": self.steps}
 
+    def forget(self) -> None:
+        for tensor in self.tensors().values():
+            tensor.zero_()
+        for part in self.own.parts if self.own else ():
+            part.state.clear()
+
     def step(self, lr: Tensor) -> None:
         """Follows whatever `gradients` holds."""
         settings, gradient = self.settings, self.gradient

@@ -13,6 +13,7 @@ from qcade.nets.boards import OpenLines, Places
 from qcade.nets.bodies import build_body
 from qcade.nets.encoders import Encoder, build_encoder, is_plain_host_tensor
 from qcade.nets.layers import dense
+from qcade.nets.tables import EntriesAndPooled, OtherRows
 from qcade.spec import Field, Spec
 
 CHUNK_ROWS = 64
@@ -52,6 +53,8 @@ class Torso(nn.Module):
         super().__init__()
         self.inputs: list[Encoder] = [build_encoder(field, settings) for field in fields]
         self.inputs += [OpenLines(field) for field in fields if body == "board"]
+        tables = [field for field in fields if field.is_table and settings.row_pool]
+        self.inputs += [OtherRows(field, settings) for field in tables]
         self.encoders = nn.ModuleList(self.inputs)
         layout = settings.towers if fields[0].kind == "image" else "stacked"
         self.shared = layout == "shared"
@@ -64,6 +67,9 @@ class Torso(nn.Module):
         if body == "board":
             self.body = board = Places(tuple(shape), actions, settings)
             self.places, features = (board.count, board.width), board.count * board.width
+        elif tables:
+            self.body = pooled = EntriesAndPooled(self.inputs, settings)
+            features = pooled.features
         else:
             self.body, features = build_body(body, tuple(shape), settings)
         widths = (features, *settings.hidden[: len(settings.hidden) - settings.head_layers])

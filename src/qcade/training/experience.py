@@ -8,6 +8,7 @@ import numpy as np
 from qcade.acting import Actor, ladder_powers
 from qcade.config.settings import Settings
 from qcade.envs.runner import Runner, Tick
+from qcade.errors import notes
 from qcade.learning.learner import Learner
 from qcade.learning.schedules import epsilon_at
 from qcade.machine import usable_cores
@@ -17,6 +18,7 @@ from qcade.replay.ring import Ring
 from qcade.state import Array, State, derived_seed
 from qcade.training.explorer import Explorer
 from qcade.training.progress import Progress
+from qcade.training.resets import Resets
 from qcade.training.stored_data import NoEnvironments, StoredData
 
 
@@ -59,6 +61,7 @@ class Experience:
         seed = derived_seed(settings.seed, "exploration")
         self.actor = Actor(self.learner.acting, runner.rows, seed, settings.capture, training=True)
         self.explorer = Explorer(network, self.ring, runner.rows)
+        self.resets = Resets(settings)
         self.powers = ladder_powers(settings.num_envs) if settings.epsilon_ladder else 1
         self.progress = Progress(learning_from=settings.learning_starts, loaded=sorted(loaded))
         runner.start(derived_seed(settings.seed, "training"))
@@ -116,9 +119,20 @@ class Experience:
     def _rollout_done(self) -> bool:
         return (self.ring.count - self.settings.window_rows) % self.settings.window == 0
 
+    @property
+    def _may_reset(self) -> bool:
+        """Curiosity has its turn first."""
+        return self.progress.steps < self.settings.reset_steps and not self.explorer.active
+
     def update(self) -> None:
         learner, step = self.learner, self.progress.steps
         self.explorer.update(step)
+        if self._may_reset and self.resets.due():
+            learner.reset_weights()
+            notes.info(
+                f"At step {step:,} some episodes still earn nothing, so the network starts again "
+                "from its replay. The score will dip."
+            )
         learner.rare_share, learner.rare_rewards = self.explorer.rare_rewards(step)
         learner.update(step)
 
@@ -130,6 +144,8 @@ class Experience:
             self.ring.append(rows, memory)
             self.learner.sampler.admit()
             self.explorer.notice_rewards(rows)
+            if self._may_reset:
+                self.resets.notice(rows)
             if self.settings.on_policy and self._rollout_done():
                 break  # the rest waits, so that this rollout is learned from
 
@@ -140,6 +156,7 @@ class Experience:
             "learner": self.learner.state_dict(),
             "actor": self.actor.state_dict(),
             "explorer": self.explorer.state_dict(),
+            "resets": self.resets.state_dict(),
             "runner": self.runner.state_dict(),
         }
 
@@ -150,6 +167,7 @@ class Experience:
         self.actor.load_state_dict(state["actor"])
         if "explorer" in state:
             self.explorer.load_state_dict(state["explorer"])
+        self.resets.load_state_dict(state.get("resets", {}))
         self.runner.load_state_dict(state["runner"])
         if not self.ring.count and self.progress.steps and not self.settings.offline:
             self.learner.forget_replay()

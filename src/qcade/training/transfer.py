@@ -29,7 +29,8 @@ def _load(module: nn.Module, weights: Tensors, where: str, model: Model, network
         name = next(name for name in (*ours, *theirs) if ours.get(name) != theirs.get(name))
         shaping = ("torso", "hidden", "frame_stack", "layer_norm", "conv_norm", "dueling",
                    "noisy", "atoms", "adaptive_scales", "memory", "memory_size", "head_layers",
-                   "towers", "env_args", "frame_differences", "global_pool")  # fmt: skip
+                   "towers", "env_args", "frame_differences", "global_pool",
+                   "row_pool")  # fmt: skip
         differing = [
             f"{key} = {getattr(model.settings, key)}"
             for key in shaping
@@ -61,7 +62,7 @@ def shaping_settings(given: Choices) -> Choices:
     if not runs:
         return {}
     theirs = Model.read(find_weights(Path(runs[0]))).settings
-    names = ["adaptive_scales", "conv_norm", "frame_differences", "global_pool"]
+    names = ["adaptive_scales", "conv_norm", "frame_differences", "global_pool", "row_pool"]
     auto = given.get("algo", "auto") == "auto"
     if auto and given.get("init_from") and not given.keys() & _HEAD_CHOICES:
         names += _HEAD_SWITCHES

@@ -177,18 +177,24 @@ def _runs_by_entrant(name):
     return found
 
 
-def _scores(runs):
-    return ", ".join(f"{float(format(run['test'], '.4g')):g}" for run in runs)
+def _scores(runs, minutes):
+    """A star marks a run that was given longer, on a slow machine."""
+    stars = ("\\*" * (run.get("minutes", minutes) > minutes) for run in runs)
+    return ", ".join(
+        f"{float(format(run['test'], '.4g')):g}{star}"
+        for run, star in zip(runs, stars, strict=True)
+    )
 
 
 def untuned():
     found = _runs_by_entrant("untuned")
-    yield "Task", "Minutes", "Steps", "qcade, each seed", "Others, each seed"
-    for name in TASKS:
-        if ours := found.get(name, {}).pop("qcade", None):
-            others = "; ".join(f"{who} {_scores(runs)}" for who, runs in found[name].items())
+    yield "Task", "Minutes", "Steps", "qcade, each seed", "Others"
+    for name, task in TASKS.items():
+        if ours := found.get(name, {}).get("qcade"):
+            scores = {who: _scores(runs, task.minutes) for who, runs in found[name].items()}
+            others = "; ".join(f"{who} {x}" for who, x in scores.items() if who != "qcade")
             steps = f"{middle(ours, 'steps'):,.0f}"
-            yield name, TASKS[name].minutes, steps, _scores(ours), others or "not measured"
+            yield name, task.minutes, steps, scores["qcade"], others or "not measured"
 
 
 def demos():

@@ -95,11 +95,16 @@ def main(words=()):
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--who", nargs="+", choices=ENTRANTS, default=ENTRANTS)
     parser.add_argument("--seeds", nargs="+", type=int, default=seeds(SEEDS))
+    parser.add_argument(
+        "--slowness", type=float, default=1, help="multiplies every time, to suit a slow machine"
+    )
     args = parser.parse_args(list(words))
     for seed, name in itertools.product(args.seeds, args.tasks):
+        task = TASKS[name]._replace(minutes=args.slowness * TASKS[name].minutes)
         for who in _entrants(name):
             if who in args.who and (who != "constant" or seed == FIRST_SEED):
-                record.save("untuned", f"{name}/{who}/{seed}", _measure(who, TASKS[name], seed))
+                figure = _measure(who, task, seed) | {"minutes": task.minutes}
+                record.save("untuned", f"{name}/{who}/{seed}", figure)
 
 
 if __name__ == "__main__":

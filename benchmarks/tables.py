@@ -177,13 +177,10 @@ def _runs_by_entrant(name):
     return found
 
 
-def _scores(runs, minutes):
+def _score(run, minutes):
     """A star marks a run that was given longer, on a slow machine."""
-    stars = ("\\*" * (run.get("minutes", minutes) > minutes) for run in runs)
-    return ", ".join(
-        f"{float(format(run['test'], '.4g')):g}{star}"
-        for run, star in zip(runs, stars, strict=True)
-    )
+    star = "\\*" if run.get("minutes", minutes) > minutes else ""
+    return f"{float(format(run['test'], '.4g')):g}{star}"
 
 
 def untuned():
@@ -191,7 +188,10 @@ def untuned():
     yield "Task", "Minutes", "Steps", "qcade, each seed", "Others"
     for name, task in TASKS.items():
         if ours := found.get(name, {}).get("qcade"):
-            scores = {who: _scores(runs, task.minutes) for who, runs in found[name].items()}
+            scores = {
+                who: ", ".join(_score(run, task.minutes) for run in runs)
+                for who, runs in found[name].items()
+            }
             others = "; ".join(f"{who} {x}" for who, x in scores.items() if who != "qcade")
             steps = f"{middle(ours, 'steps'):,.0f}"
             yield name, task.minutes, steps, scores["qcade"], others or "not measured"

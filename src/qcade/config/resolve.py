@@ -282,8 +282,9 @@ def defaults(given: Choices, spec: Spec, tuned: bool) -> Choices:
     algo = given.get("algo", "auto")
     preset = _with_data(_auto(given, spec, tuned), given) if algo == "auto" else _named(algo, spec)
     if spec.players == 2:  # a move must not be blamed for the exploring blunders that follow it
-        preset = preset | dict(cut_traces=True, cut_n_step=True, curiosity=0.0, eval_episodes=100)
-        preset.pop("reset_steps", None)
+        preset = preset | dict(
+            cut_traces=True, cut_n_step=True, curiosity=0.0, reset_steps=0, eval_episodes=100
+        )
     return preset | (MARIO if spec.family == "mario" else {})
 
 

@@ -216,3 +216,20 @@ def test_mario_holds_a_sticky_action_and_is_cut_when_he_is_stuck():
         (0, True)
     ]
     assert steps[-1][4]["stuck"]
+
+
+def steps_until_cut(env, tap_every):
+    env.reset(seed=0)
+    cuts = (env.step(int(step % tap_every == 0))[3] for step in range(1, 100))
+    return next((step for step, cut in enumerate(cuts, 1) if cut), None)
+
+
+def test_evaluation_cuts_a_mario_whom_only_stray_moves_carry_forward():
+    settings = Settings(env_reading=2, env_args={"patience": 240, "noop_max": 0})
+    training, evaluation = (
+        Source.of("Mario").configured(settings, x).make() for x in (False, True)
+    )
+    assert steps_until_cut(training, tap_every=20) is None
+    assert steps_until_cut(evaluation, tap_every=20) == 60
+    assert Source.of("Mario").configured(Settings(env_reading=2), True).make().unwrapped.patience
+    assert steps_until_cut(evaluation, tap_every=2) is None

@@ -14,6 +14,7 @@ from qcade.learning.curiosity import NoveltyLearner
 from qcade.learning.schedules import gamma_at
 from qcade.training.diagnosis import diagnose
 from qcade.training.progress import Progress
+from qcade.training.recorder import Recorder
 from tests import toys
 from tests.builders import QUICK, results, ring_of, settings_for, spec_of
 
@@ -99,6 +100,16 @@ def test_evaluation_keeps_to_its_share_and_the_last_one_is_longer():
     assert rows[-1]["eval_episodes"] == 100
 
 
+@pytest.mark.parametrize("algo", ["auto", "drqn"])
+@pytest.mark.parametrize("family", ["atari", "mario"])
+def test_a_short_run_on_an_emulator_is_scored_on_fewer_episodes(algo, family):
+    spec = spec_of((84, 84), "image", "uint8", family=family)
+    budgets = (3_000, 30_000, 1_000_000)
+    assert [settings_for(spec, algo=algo, steps=x).eval_episodes for x in budgets] == [3, 6, 10]
+    assert settings_for(spec, algo=algo, steps=3_000, eval_episodes=8).eval_episodes == 8
+    assert settings_for(VECTOR, algo=algo, steps=3_000).eval_episodes == 10
+
+
 def test_an_evaluation_ends_early_only_when_it_is_far_from_stopping_the_run():
     def evaluations(out, **given):
         settings = dict(steps=3_000, learning_starts=3_000, eval_every=1_000, eval_episodes=20)
@@ -149,6 +160,24 @@ def test_a_slow_step_does_not_silence_the_progress_line(monkeypatch, capsys):
     game.step = step
     qcade.train(game, steps=1, progress=True)
     assert "".join(printed).count("step 0/") >= 2
+
+
+def test_a_long_evaluation_is_reported_as_one(monkeypatch, capsys):
+    monkeypatch.setattr("qcade.training.display.PLAIN_LINE_SECONDS", 0.01)
+    play, printed = Recorder._evaluate, []
+
+    def slowly(recorder, final):
+        deadline = time.monotonic() + 30
+        while "evaluating" not in "".join(printed) and time.monotonic() < deadline:
+            printed.append(capsys.readouterr().err)
+            time.sleep(0.01)
+        return play(recorder, final)
+
+    monkeypatch.setattr(Recorder, "_evaluate", slowly)
+    qcade.train(toys.Match, steps=1, progress=True)
+    assert "evaluating" in "".join(printed)
+    closing_line = [line for line in capsys.readouterr().err.splitlines() if "step " in line][-1]
+    assert "eval " in closing_line and "evaluating" not in closing_line
 
 
 def test_a_grid_s_discount_has_risen_by_the_end_of_any_budget():

@@ -27,6 +27,8 @@ POOLED_ROWS = range(3, 33)  # fewer have nothing to share, and more would slow e
 LEAST_TRIES = 8  # of each action in a warm-up, on average
 SLOWEST_ACTING_TARGET = 0.005
 HISTOGRAM_ATOMS = 41
+STEPS_PER_EMULATED_EPISODE = 5_000  # of training, for each one that an evaluation plays
+FEWEST_EVAL_EPISODES = 3
 
 # Giving the first, other than as 0, turns the second off in the layers below.
 _DISPLACES: tuple[tuple[str, str, Any], ...] = (
@@ -255,6 +257,14 @@ def _target_follows(chosen: Settings) -> Choices:
     return {} if chosen.target_tau >= SLOWEST_ACTING_TARGET else {"act_with": "online"}
 
 
+def _evaluation_follows(base: Settings, given: Choices, spec: Spec) -> Choices:
+    """An emulator's episodes are long, so ten of them would take longer than a short run."""
+    if spec.family == "other" or not given.get("steps"):
+        return {}
+    affordable = max(FEWEST_EVAL_EPISODES, given["steps"] // STEPS_PER_EMULATED_EPISODE)
+    return {"eval_episodes": min(base.eval_episodes, affordable)}
+
+
 def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
     """The preset's choices that must follow the user's, for the two to work together."""
     base, chosen = Settings(**preset), Settings(**overlay(preset, given))
@@ -264,6 +274,7 @@ def _followers(preset: Choices, given: Choices, spec: Spec) -> Choices:
         | _exploration_follows(base, chosen, given, spec)
         | _target_follows(chosen)
         | _data_follows(chosen)
+        | _evaluation_follows(base, given, spec)
         | ({} if may_reset(chosen) else {"reset_steps": 0})
     )
 

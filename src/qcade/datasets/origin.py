@@ -16,7 +16,9 @@ from qcade.envs.source import Source
 from qcade.spec import Field, Spec
 
 # These change how an episode starts or ends, or a shape, which is compared by itself.
-_FREE_KEYWORDS = {"render_mode", "screen", "noop_max", "sticky", "fire", "max_frames", "patience"}
+_FREE_KEYWORDS = {
+    "render_mode", "screen", "noop_max", "sticky", "fire", "max_frames", "patience", "least_speed",
+}  # fmt: skip
 _PASSIVE_WRAPPERS = {
     "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo",
     "RenderCollection", "HumanRendering", "AtariPreprocessing",

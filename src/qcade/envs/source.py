@@ -20,7 +20,8 @@ from qcade.spec import Spec
 
 MARIO_EPISODE_STEPS = 27_000
 STEP_CAP = 10_000
-MARIO_PATIENCE_FRAMES = 900  # 15 s of play
+# 15 s of play. Evaluation's few random moves alone carry an idle Mario about 2 pixels a second.
+MARIO_IN_EVALUATION = {"patience": 900, "least_speed": 5}
 
 
 def default_step_cap(spec: Spec) -> int | None:
@@ -150,7 +151,7 @@ class Source:
             args = args | settings.eval_env_args
         elif evaluation:
             if self.name.family == "mario":
-                args = {"patience": MARIO_PATIENCE_FRAMES} | args
+                args = MARIO_IN_EVALUATION | args
             if "eval_env" not in origin:  # or else eval_env_args were meant for that one
                 args = merged(args, settings.eval_env_args)
         return replace(

@@ -68,8 +68,10 @@ class Mario(gymnasium.Env[Array, int]):
         render_mode: str = "rgb_array",
         sticky: float = 0.0,
         patience: int = 0,
+        least_speed: int = 0,
     ) -> None:
-        """After `patience` frames in which Mario gets no further, the episode is truncated."""
+        """After `patience` frames in which Mario gets no further than `least_speed` pixels a
+        second would take him, the episode is truncated."""
         if level is not None and not re.fullmatch("[1-8]-[1-4]", str(level)):
             raise UsageError(f"level must be a world and a stage from 1-1 to 8-4, not {level!r}.")
         self.names = ACTION_SETS[choice("actions", actions, tuple(ACTION_SETS))]
@@ -79,6 +81,7 @@ class Mario(gymnasium.Env[Array, int]):
         self.frame_skip = number("frame_skip", frame_skip, int, 1, 100)
         self.noop_max = number("noop_max", noop_max, int, 0, 1000)
         self.sticky, self.patience = stickiness(sticky), number("patience", patience)
+        self.least_gain = number("least_speed", least_speed) * self.patience // FRAMES_PER_SECOND
         pace = FRAMES_PER_SECOND / self.frame_skip
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": pace}
         self.console = _console((int(level[0]), int(level[2])) if level else None)
@@ -106,7 +109,7 @@ class Mario(gymnasium.Env[Array, int]):
         # At least one frame, because a reset leaves the last episode on the screen.
         _, self.before = self._hold(0, 2 + int(self.np_random.integers(self.noop_max + 1)))
         self.furthest: dict[tuple[int, int], int] = {}
-        self.flag, self.behind_best, self.stuck_frames = False, 0, 0
+        self.flag, self.to_gain, self.stuck_frames = False, self.least_gain, 0
         return self._observe(), self._report(self.before, life_lost=False)
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -117,10 +120,10 @@ class Mario(gymnasium.Env[Array, int]):
             moved = 0  # a new life, level or room
         reward = moved if self.pays == "progress" else max(0, info["score"] - before["score"])
         life_lost = info["life"] < before["life"] or (over and not info["flag_get"])
-        self.behind_best -= moved
+        self.to_gain -= moved
         self.stuck_frames += self.frame_skip
-        if self.behind_best < 0 or life_lost or info["score"] > before["score"]:
-            self.behind_best = self.stuck_frames = 0
+        if self.to_gain < 0 or life_lost or info["score"] > before["score"]:
+            self.to_gain, self.stuck_frames = self.least_gain, 0
         stuck = not over and 0 < self.patience <= self.stuck_frames
         report = self._report(info, bool(life_lost)) | {"stuck": stuck}
         return self._observe(), float(reward), over, stuck, report

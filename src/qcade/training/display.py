@@ -13,6 +13,7 @@ from qcade.terminal import LiveArea
 from qcade.training.loop import Trainer
 
 PLAIN_LINE_SECONDS = 5.0
+REDRAW_SECONDS = 1.0
 
 
 class ProgressDisplay:
@@ -24,17 +25,20 @@ class ProgressDisplay:
         place, subject = trainer.folder.path, settings.offline or settings.env
         tell(f"{verb} {settings.algo} on {subject} ({settings.device}), in {place}")
         self.area, self.closed = LiveArea(), threading.Event()
-        if not self.area.active:
-            threading.Thread(target=self._print_lines, daemon=True).start()
+        self.thread = threading.Thread(target=self._keep_reporting, daemon=True)
+        self.thread.start()
 
     def close(self) -> None:
         self.closed.set()
+        self.thread.join()
         self.area.close()
 
     def _pace(self) -> str:
         progress, settings = self.trainer.progress, self.trainer.settings
         parts = [f"step {progress.steps:,}" + (f"/{settings.steps:,}" if settings.steps else "")]
-        if speed := self.latest.get("steps_per_second"):
+        if self.trainer.recorder.evaluating:
+            parts.append("evaluating")
+        elif speed := self.latest.get("steps_per_second"):
             parts.append(f"{speed:,.0f} steps/s")
         if (left := progress.seconds_left(settings)) is not None:
             parts.append(f"{datetime.timedelta(seconds=round(left))} left")
@@ -59,19 +63,20 @@ class ProgressDisplay:
 
     def show(self, row: Row | None) -> None:
         self.latest |= row or {}
+        if self.area.active or self.trainer.outcome:
+            self._report()
+
+    def _report(self) -> None:
+        if not self.area.active:
+            tell(f"{self._pace()}  {self._learning()}")
+            return
         progress = self.trainer.progress
-        if self.area.active:
-            left = progress.seconds_left(self.trainer.settings)
-            total = None if left is None else progress.seconds + left
-            bar = ProgressBar(total, progress.seconds, width=60)
-            self.area.draw(Group(bar, Text(), Text(self._pace()), Text(self._learning())))
-        elif self.trainer.outcome:
-            self._print_line()
+        left = progress.seconds_left(self.trainer.settings)
+        total = None if left is None else progress.seconds + left
+        bar = ProgressBar(total, progress.seconds, width=60)
+        self.area.draw(Group(bar, Text(), Text(self._pace()), Text(self._learning())))
 
-    def _print_line(self) -> None:
-        tell(f"{self._pace()}  {self._learning()}")
-
-    def _print_lines(self) -> None:
+    def _keep_reporting(self) -> None:
         """On a thread, so that a slow step or a long evaluation is never silent."""
-        while not self.closed.wait(PLAIN_LINE_SECONDS):
-            self._print_line()
+        while not self.closed.wait(REDRAW_SECONDS if self.area.active else PLAIN_LINE_SECONDS):
+            self._report()

@@ -51,6 +51,7 @@ class Recorder:
         self.settings, self.progress = experience.settings, experience.progress
         self.folder, self.eval_source, self.signals = checkpoints.folder, eval_source, signals
         self.evaluator: Evaluator | None = None
+        self.evaluating = False
         lengths = checkpoints.manifest.logs
         self.metrics = Log(self.folder.metrics, lengths.get(self.folder.metrics.name, 0))
         self.episodes = Log(self.folder.episodes, lengths.get(self.folder.episodes.name, 0))
@@ -182,7 +183,9 @@ class Recorder:
     def log_metrics(self, evaluate: bool, final: bool = False) -> Row:
         progress, learner = self.progress, self.experience.learner
         self._check_finite()
+        self.evaluating = evaluate
         evaluation = self._evaluate(final) if evaluate else {}
+        self.evaluating = False
         held_out = self.experience.data and self.experience.data.held_out
         if held_out and (final or progress.due("eval", self.settings.eval_every)):
             evaluation, progress.fired["eval"] = held_out.measures(learner.acting), progress.steps

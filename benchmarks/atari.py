@@ -17,6 +17,7 @@ UNSEEN_GAMES = ("Assault", "Phoenix")  # no recipe is tuned on these
 GAMES_SCORED = 30
 CURVE_POINTS = 10
 PAIR = "SpaceInvaders+Phoenix"
+PAIRS = (PAIR, "Breakout+SpaceInvaders")
 PONG_RECIPES = {"Pong": [], "Pong soonest": ["--config", "examples/pong_soonest.toml"]}
 
 
@@ -84,8 +85,8 @@ def pair_baselines():
         record.save("pair_baselines", best, _per_game(best, 50, env=PAIR))
 
 
-def pair():
-    with running.trained(
-        config="examples/pair_from_scratch.toml", seed=FIRST_SEED, eval_episodes=0
-    ) as run:
-        record.save("pair", PAIR, running.figures(run) | _per_game(run.agent, 50))
+def pair(names=PAIRS):
+    for name in names:
+        settings = dict(env_args={"crop": "known"}, seed=FIRST_SEED, eval_episodes=0)
+        with running.trained(name, **settings) as run:
+            record.save("pair", name, running.figures(run) | _per_game(run.agent, 50))

@@ -354,14 +354,13 @@ def mario():
 
 
 def pair():
-    ((name, run),) = figures("pair").items()
-    games = name.split("+")
-    yield "Policy, 50 episodes", *games
-    for policy, scores in (
-        *figures("pair_baselines").items(),
-        (f"`auto`, {run['steps']:,} steps", run),
-    ):
-        yield policy, *(f"{scores[game]:,.0f}" for game in games)
+    yield "Pair", "Policy, 50 episodes", "First game", "Second game"
+    for name, run in figures("pair").items():
+        games = name.split("+")
+        scores = {key: x for key, x in figures("pair_baselines").items() if list(x) == games}
+        scores[f"`auto`, {run['steps']:,} steps in {run['seconds'] / 60:.0f} minutes"] = run
+        for policy, own in scores.items():
+            yield name, policy, *(f"{own[game]:,.1f}" for game in games)
 
 
 def pair_speed():

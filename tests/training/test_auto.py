@@ -110,6 +110,14 @@ def test_a_short_run_on_an_emulator_is_scored_on_fewer_episodes(algo, family):
     assert settings_for(VECTOR, algo=algo, steps=3_000).eval_episodes == 10
 
 
+def test_a_pair_of_games_is_expected_to_make_half_the_steps_in_a_given_time():
+    def schedule(*parts):
+        spec = spec_of((52, 40), "image", "uint8", family="atari", parts=parts)
+        return resolve({"device": "cpu", "minutes": 20}, spec, 2, time_step=lambda: 1e-4).lr_steps
+
+    assert (schedule("reward"), schedule("Pong", "Boxing")) == (1_600_000, 800_000)
+
+
 def test_an_evaluation_ends_early_only_when_it_is_far_from_stopping_the_run():
     def evaluations(out, **given):
         settings = dict(steps=3_000, learning_starts=3_000, eval_every=1_000, eval_episodes=20)

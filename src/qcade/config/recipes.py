@@ -66,7 +66,7 @@ ATARI: Choices = dict(
 # A quarter of each side: the cheapest resize, and few enough pixels for a CPU.
 ATARI_SCREEN_ON_CPU = [52, 40]
 
-# Over ATARI, for one game. A short horizon is learned sooner, so the discount starts low.
+# Over ATARI, for one game or a pair. A short horizon is learned sooner, so the discount starts low.
 ONE_GAME: Choices = dict(
     hidden=(256,), frame_differences=2.0, factored_actions=True, head="categorical",
     value_smoothing=0.75, adaptive_scales=True, advantage_learning=0.7, td_lambda=0.8,
@@ -84,7 +84,7 @@ ATARI_ON_GPU: Choices = dict(
 
 # One game may want the button held while the other fires only on a new press. Finding that out
 # takes longer exploration, and evaluation keeps the published rate of random actions.
-PAIR: Choices = dict(feedback=True, epsilon_steps=150_000, replay_size=250_000, eval_epsilon=0.01)
+PAIR: Choices = dict(feedback=True, epsilon_steps=60_000, eval_epsilon=0.01)
 
 # A jump needs a new press too. Progress is paid at once, so a short horizon is enough.
 MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fraction=0.2)
@@ -154,9 +154,11 @@ def fitted_to_atari_budget(recipe: Choices, steps: int) -> Choices:
     return recipe | fitted
 
 
-def affordable(recipe: Choices, minutes: float, step_seconds: float, cores: int) -> tuple[int, int]:
+def affordable(
+    recipe: Choices, minutes: float, step_seconds: float, cores: int, games: int
+) -> tuple[int, int]:
     """About how many steps and updates fit, where an environment's step takes `step_seconds`."""
-    update_seconds = _UPDATE_SECONDS.get(recipe["torso"], 0.02)
+    update_seconds = games * _UPDATE_SECONDS.get(recipe["torso"], 0.02)
     if recipe["torso"] == "mlp":
         update_seconds *= max(recipe["hidden"]) / 128
     # The learner takes one core, and a sixth of the time is evaluation.

@@ -109,9 +109,10 @@ def _two_players(spec: Spec) -> Choices:
 def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     if spec.family != "other":
         size = {} if given["device"] == "cpu" else recipes.ATARI_ON_GPU
-        if spec.family == "atari" and len(spec.parts) < 2:
-            return recipes.ATARI | recipes.ONE_GAME | size
-        return recipes.ATARI | size | (recipes.MARIO if spec.family == "mario" else recipes.PAIR)
+        if spec.family == "mario":
+            return recipes.ATARI | size | recipes.MARIO
+        pair = recipes.PAIR if len(spec.parts) > 1 else {}
+        return recipes.ATARI | recipes.ONE_GAME | pair | size
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
     torso = "mlp" if _is_wide_table(spec) else default_torso(spec)
     recipe = {"torso": torso, **by_torso[torso]}
@@ -155,7 +156,8 @@ def _auto_follows(
 ) -> Choices:
     steps, updates = (recipe | given)["steps"], recipes.FEWEST_UPDATES
     if time_step and given.keys() & {"steps", "episodes", "minutes", "offline"} == {"minutes"}:
-        steps, updates = recipes.affordable(recipe, given["minutes"], time_step(), cores)
+        games = len(spec.parts)
+        steps, updates = recipes.affordable(recipe, given["minutes"], time_step(), cores, games)
     # A sweep may hold a recipe from before these settings, which must stay as it was.
     if "eval_share" in recipe and spec.family == "atari":
         recipe = recipes.fitted_to_atari_budget(recipe, steps)

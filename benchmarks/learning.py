@@ -80,12 +80,10 @@ def _mario_baselines(level):
         record.save("mario", policy, _distance(policy, 2, env=level, max_steps=300))
 
 
-def mario():
+def mario(minutes=60):
     level = "SuperMarioBros-1-1-v0"
-    if not record.measured_here("mario", "constant:4"):
+    if "constant:4" not in record.load("mario")["figures"]:
         _mario_baselines(level)
-    goal = 2 * record.load("mario")["figures"]["random"]["distance"]
-    settings = dict(memory="lstm", minutes=30, seed=FIRST_SEED, eval_episodes=0, stop_window=32)
-    # A margin over the goal, since the test is on fresh episodes.
-    with running.trained(level, stop_at=1.25 * goal, **settings) as run:
-        record.save("mario", "lstm", running.figures(run) | _distance(run.agent, 16))
+    settings = dict(env_args={"sticky": 0.25}, minutes=minutes, seed=FIRST_SEED, eval_episodes=0)
+    with running.trained(level, **settings) as run:
+        record.save("mario", "auto", running.figures(run) | _distance(run.agent, 30))

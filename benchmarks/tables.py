@@ -342,13 +342,13 @@ def mario():
     best = max(
         (key for key in found if key.startswith("constant")), key=lambda key: found[key]["distance"]
     )
-    run = found["lstm"]
-    agent = f"`--memory lstm`, {run['steps']:,} steps in {run['seconds'] / 60:.0f} minutes"
+    run = found["auto"]
+    agent = f"`auto`, {run['steps']:,} steps in {run['seconds'] / 60:.0f} minutes"
     yield "Policy", "Mean distance", "Flag"
     for label, key in (
         ("random", "random"),
         (f"the best constant action ({best[-1]})", best),
-        (agent, "lstm"),
+        (agent, "auto"),
     ):
         yield label, f"{found[key]['distance']:,.0f}", f"{found[key]['flag']:.0%}"
 

@@ -110,6 +110,15 @@ def test_a_short_run_on_an_emulator_is_scored_on_fewer_episodes(algo, family):
     assert settings_for(VECTOR, algo=algo, steps=3_000).eval_episodes == 10
 
 
+@pytest.mark.parametrize(
+    "game", [{"family": "mario"}, {"family": "atari", "parts": ("Pong", "Boxing")}], ids=str
+)
+def test_mario_and_pairs_follow_the_budget_and_limit_their_evaluation(game):
+    settings = settings_for(spec_of((84, 84), "image", "uint8", **game), steps=800_000)
+    assert (settings.lr_steps, settings.replay_size) == (800_000, 200_000)
+    assert settings.feedback and settings.eval_share == 0.05
+
+
 def test_a_pair_of_games_is_expected_to_make_half_the_steps_in_a_given_time():
     def schedule(*parts):
         spec = spec_of((52, 40), "image", "uint8", family="atari", parts=parts)

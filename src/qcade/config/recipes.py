@@ -55,26 +55,20 @@ PLACES: Choices = dict(
     gamma=0.97, td_lambda=0.7,
 )  # fmt: skip
 
+# A short horizon is learned sooner, so the discount starts low.
 ATARI: Choices = dict(
-    _COMMON, steps=1_000_000, torso="small", hidden=(128,), center_frames=True, frame_stack=4,
-    td_lambda=0.9, window=32, block_updates=16, block_windows=64, select_exponent=0.8,
-    batch_size=64, steps_per_update=16.0, lr=8e-4, target_tau=0.05, replay_size=100_000,
-    learning_starts=5_000, epsilon_end=0.01, epsilon_steps=30_000, reward_clip=1.0,
-    life_terminal=True, eval_epsilon=0.001, eval_every=50_000, log_every=5_000,
+    _COMMON, steps=1_000_000, torso="small", hidden=(256,), center_frames=True, frame_stack=4,
+    frame_differences=2.0, factored_actions=True, head="categorical", value_smoothing=0.75,
+    adaptive_scales=True, advantage_learning=0.7, td_lambda=0.8, gamma_start=0.97, gamma=0.99,
+    num_envs=32, batch_size=128, steps_per_update=32.0, window=16, block_updates=8,
+    block_windows=0, select_exponent=0.0, lr=1e-3, lr_end_fraction=0.1, target_tau=0.1,
+    replay_size=100_000, learning_starts=5_000, epsilon_end=0.01, epsilon_steps=30_000,
+    reward_clip=1.0, life_terminal=True, eval_epsilon=0.001, eval_every=50_000, eval_share=0.05,
+    eval_probe=2, log_every=5_000,
 )  # fmt: skip
 
 # A quarter of each side: the cheapest resize, and few enough pixels for a CPU.
 ATARI_SCREEN_ON_CPU = [52, 40]
-
-# Over ATARI, for one game or a pair. A short horizon is learned sooner, so the discount starts low.
-ONE_GAME: Choices = dict(
-    hidden=(256,), frame_differences=2.0, factored_actions=True, head="categorical",
-    value_smoothing=0.75, adaptive_scales=True, advantage_learning=0.7, td_lambda=0.8,
-    gamma_start=0.97, gamma=0.99, num_envs=32, batch_size=128,
-    steps_per_update=32.0, window=16, block_updates=8, block_windows=0, select_exponent=0.0,
-    lr=1e-3, lr_end_fraction=0.1, target_tau=0.1, epsilon_steps=30_000, eval_share=0.05,
-    eval_probe=2,
-)  # fmt: skip
 
 ATARI_ON_GPU: Choices = dict(
     torso="nature", hidden=(512,), num_envs=64, batch_size=256, steps_per_update=32.0,
@@ -86,8 +80,9 @@ ATARI_ON_GPU: Choices = dict(
 # takes longer exploration, and evaluation keeps the published rate of random actions.
 PAIR: Choices = dict(feedback=True, epsilon_steps=60_000, eval_epsilon=0.01)
 
-# A jump needs a new press too. Progress is paid at once, so a short horizon is enough.
-MARIO: Choices = dict(feedback=True, gamma=0.97, lr_steps=300_000, lr_end_fraction=0.2)
+# A jump needs a new press too. Progress is paid at once, so a short horizon is enough. The
+# emulator is slow, so each step is learned from twice as often.
+MARIO: Choices = dict(feedback=True, gamma=0.97, num_envs=16, steps_per_update=16.0)
 
 # A dataset's rows never put a wrong choice between near ties to the test, so gaps are widened.
 LEAST_WIDENING_WITH_DEMOS = 0.5

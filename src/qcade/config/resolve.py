@@ -109,10 +109,8 @@ def _two_players(spec: Spec) -> Choices:
 def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     if spec.family != "other":
         size = {} if given["device"] == "cpu" else recipes.ATARI_ON_GPU
-        if spec.family == "mario":
-            return recipes.ATARI | size | recipes.MARIO
-        pair = recipes.PAIR if len(spec.parts) > 1 else {}
-        return recipes.ATARI | recipes.ONE_GAME | pair | size
+        own = recipes.PAIR if len(spec.parts) > 1 else {}
+        return recipes.ATARI | (recipes.MARIO if spec.family == "mario" else own) | size
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
     torso = "mlp" if _is_wide_table(spec) else default_torso(spec)
     recipe = {"torso": torso, **by_torso[torso]}
@@ -159,7 +157,7 @@ def _auto_follows(
         games = len(spec.parts)
         steps, updates = recipes.affordable(recipe, given["minutes"], time_step(), cores, games)
     # A sweep may hold a recipe from before these settings, which must stay as it was.
-    if "eval_share" in recipe and spec.family == "atari":
+    if "eval_share" in recipe and spec.family != "other":
         recipe = recipes.fitted_to_atari_budget(recipe, steps)
     elif "eval_share" in recipe:
         recipe = recipes.fitted_to_budget(recipe, steps, updates)

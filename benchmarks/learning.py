@@ -82,7 +82,7 @@ def _mario_baselines(level):
 
 def mario(minutes=60):
     level = "SuperMarioBros-1-1-v0"
-    if "constant:4" not in record.load("mario")["figures"]:
+    if not record.measured_here("mario", "constant:4"):
         _mario_baselines(level)
     settings = dict(env_args={"sticky": 0.25}, minutes=minutes, seed=FIRST_SEED, eval_episodes=0)
     with running.trained(level, **settings) as run:

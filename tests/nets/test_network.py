@@ -196,10 +196,11 @@ def test_building_a_network_leaves_the_users_generator_alone():
     assert not torch.equal(first.head.advantage.output.weight, second.head.advantage.output.weight)
 
 
-@pytest.mark.parametrize("stack", [1, 4])
-def test_the_cpus_shortcuts_change_nothing(stack, monkeypatch):
+@pytest.mark.parametrize(("stack", "gain"), [(1, 0.0), (4, 0.0), (1, 2.0), (2, 2.0), (4, 2.0)])
+def test_the_cpus_shortcuts_change_nothing(stack, gain, monkeypatch):
     spec = spec_of((20, 30), "image", "uint8")
-    member = QNetwork(spec, Settings(torso="small", frame_stack=stack)).each[0]
+    settings = Settings(torso="small", frame_stack=stack, frame_differences=gain)
+    member = QNetwork(spec, settings).each[0]
     inputs = {"obs.obs": torch.randint(256, (3, 50, stack, 20, 30), dtype=torch.uint8)}
     with torch.no_grad():
         fast = member(inputs)[0]

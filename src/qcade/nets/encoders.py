@@ -1,5 +1,7 @@
 """Raw, stacked observations to floats. The statistics are buffers, so they travel with a model."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -246,7 +248,10 @@ class Image(Encoder):
         return self.standardizer.forward(frames).flatten(-2)
 
     def forward(self, stacks: Tensor) -> Tensor:
-        pixels = self._standardized(self._interleaved(stacks))  # a copy, so it may be changed
+        if stacks.dtype == torch.uint8 and stacks.ndim == 4 and is_plain_host_tensor(stacks):
+            return self._from_grey_bytes(stacks).permute(0, 3, 1, 2)
+        frames = self.field.channels_last(stacks).unbind(1)
+        pixels = self._standardized(torch.cat(frames, -1))  # a copy, so it may be changed
         in_place = pixels if is_plain_host_tensor(pixels) and not pixels.requires_grad else None
         offset = self.offset
         if self.differences:
@@ -255,17 +260,16 @@ class Image(Encoder):
             offset = torch.addcmul(offset, following, self.next_scale)
         return torch.addcmul(offset, pixels, self.scale, out=in_place).permute(0, 3, 1, 2)
 
-    def _interleaved(self, stacks: Tensor) -> Tensor:
-        if (
-            stacks.dtype == torch.uint8
-            and len(self.field.shape) == 2
-            and is_plain_host_tensor(stacks)
-        ):
-            import cv2  # ten times faster at this than PyTorch
+    def _from_grey_bytes(self, stacks: Tensor) -> Tensor:
+        import cv2  # ten times faster at interleaving than PyTorch
 
-            planes = stacks.flatten(2).numpy().swapaxes(0, 1)
-            return torch.from_numpy(cv2.merge(list(planes))).view(-1, *self.scale.shape)
-        return torch.cat(self.field.channels_last(stacks).unbind(1), -1)
+        planes = list(stacks.flatten(2).numpy().swapaxes(0, 1))
+        if self.differences:
+            # An older frame's two scales differ only in sign, so whole numbers can be subtracted.
+            changes = [cv2.subtract(a, b, dtype=cv2.CV_16S) for a, b in pairwise(planes)]
+            planes = [*changes, planes[-1].astype("int16")]
+        pixels = torch.from_numpy(cv2.merge(planes)).view(-1, *self.scale.shape).float()
+        return torch.addcmul(self.offset, pixels, self.scale, out=pixels)
 
     def calibrate(self, samples: Tensor) -> None:
         super().calibrate(samples)

@@ -14,6 +14,8 @@ def shaped_rewards(rows: Any, settings: Settings, arrays: ModuleType) -> tuple[A
     rewards, terminal = rows["reward"], rows["terminal"]
     if settings.reward_clip:
         rewards = rewards.clip(-settings.reward_clip, settings.reward_clip)
+    if settings.reward_exponent != 1:
+        rewards = arrays.sign(rewards) * abs(rewards) ** settings.reward_exponent
     if settings.life_penalty:
         rewards = arrays.where(rows["life_lost"], -settings.life_penalty, rewards)
     if settings.life_terminal:

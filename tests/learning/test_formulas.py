@@ -66,6 +66,18 @@ def test_the_learners_reward_for_two_games(arrays):
     assert (rewards.tolist(), terminal.tolist()) == ([29.5, 106], [False, True])
 
 
+@pytest.mark.parametrize("arrays", [torch, np])
+def test_the_exponent_keeps_signs_and_comes_between_the_clip_and_the_sum(arrays):
+    tensor = arrays.asarray
+    rows = {
+        "reward": tensor([[400.0, -9.0], [0.0, 0.25], [16.0, 1.0]]),
+        "life_lost": tensor([[False, False], [False, False], [False, True]]),
+        "terminal": tensor([False, False, False]),
+    }
+    settings = Settings(reward_clip=100, reward_exponent=0.5, life_penalty=9)
+    assert shaped_rewards(rows, settings, arrays)[0].tolist() == [10 - 3, 0.5, 4 - 9]
+
+
 def test_double_values_the_choosers_allowed_action():
     target, online = Atoms(column(99.0, 3.0, 77.0)), tensor([0.0, 1.0, 2.0])
     assert next_values.greedy(target, online, None).mean() == 77

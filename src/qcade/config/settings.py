@@ -161,6 +161,8 @@ class Settings:
 
     reward_clip: float = setting(0.0, "the learner clips each reward to this size; 0 is off",
                                  section="Rewards")
+    reward_exponent: float = setting(1.0, "and raises its size to this power; 0.5 tames large "
+                                     "rewards, but keeps their order", 0, 1, positive=True)
     reward_scale: float = setting(1.0, "and multiplies it by this", positive=True)
     normalize_returns: bool = setting(False, "and scales the warm-up's returns to about 1")
     life_terminal: bool = setting(False, "a lost life ends the return, but not the game")

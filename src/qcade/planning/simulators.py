@@ -24,6 +24,7 @@ from qcade.state import Array
 def reshapes_rewards(settings: Settings) -> bool:
     return bool(
         settings.reward_clip
+        or settings.reward_exponent != 1
         or settings.life_penalty
         or settings.life_terminal
         or settings.game_weights

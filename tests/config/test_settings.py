@@ -271,6 +271,25 @@ def test_auto_pools_a_grid_where_the_torso_can(given, pooled):
     assert bool(settings_for(grid, **given).global_pool) == pooled
 
 
+@pytest.mark.parametrize(
+    ("given", "clip", "exponent", "normalized"),
+    [
+        ({}, 0, 0.5, True),
+        ({"reward_exponent": 0.7}, 0, 0.7, True),
+        ({"reward_clip": 0}, 0, 1, False),
+        ({"reward_clip": 5}, 5, 1, False),
+        ({"reward_scale": 0.1}, 1, 1, False),
+        ({"reward_clip": 100, "reward_exponent": 0.7}, 100, 0.7, False),
+        ({"algo": "dqn"}, 1, 1, False),
+    ],
+    ids=str,
+)
+def test_a_users_reward_settings_displace_autos_square_root(given, clip, exponent, normalized):
+    found = settings_for(ATARI, **given)
+    assert (found.reward_clip, found.reward_exponent) == (clip, exponent)
+    assert found.normalize_returns == normalized
+
+
 def test_ataris_recipe_follows_the_budget():
     short, usual, long = (settings_for(ATARI, steps=x) for x in (200_000, 1_000_000, 4_000_000))
     assert [x.lr_steps for x in (short, usual, long)] == [200_000, 1_000_000, 4_000_000]

@@ -120,9 +120,12 @@ def test_an_entry_that_has_moved_for_good_is_fitted_again():
 
 
 @pytest.mark.parametrize("late", ["cue", "raise"])
-@pytest.mark.parametrize("head", ["scalar", "categorical"])
-def test_moving_scales_resume_exactly(late, head):
+@pytest.mark.parametrize(
+    ("head", "smoothing"), [("scalar", 0), ("categorical", 0), ("categorical", 0.75)]
+)
+def test_moving_scales_resume_exactly(late, head, smoothing):
     settings = QUICK | dict(steps=900, env_args={"late": late}, head=head, steps_per_update=8)
+    settings["value_smoothing"] = smoothing
     qcade.train(LateCue, out="straight", **settings)
     qcade.train(LateCue, out="parts", on_metrics=lambda row: row["step"] < 500, **settings)
     qcade.resume("parts")
@@ -155,3 +158,21 @@ def test_a_wider_support_changes_no_value(dueling, factored, growth):
     assert_close(values(old), means, rtol=0, atol=1e-3)
     learner.scales._move_logits(old, growth * old)
     assert_close(values(growth * old), means, rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("smoothing", "too_narrow", "steps"),
+    [(0.75, 1.4, []), (0.75, 1.6, [1.01] * 7), (0.75, 100, [100]), (0.0, 1.6, [1.6])],
+)
+def test_a_blurred_histogram_widens_by_small_steps(smoothing, too_narrow, steps):
+    """1.6 / 1.01 ** 7 is the first that lies within the tolerated 1.5."""
+    learner = learner_with_rows(head="categorical", value_smoothing=smoothing, gamma_steps=0)
+    scales, support, found = learner.scales, learner.online.support, []
+    support /= too_narrow
+    scales.reviewed = 0
+    for _ in range(10):
+        before, scales.seen = float(support[-1]), learner.ring.count - 1
+        scales.follow(learner.settings.gamma)
+        if float(support[-1]) != before:
+            found.append(float(support[-1]) / before)
+    assert found == pytest.approx(steps, rel=1e-4)

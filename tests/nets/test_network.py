@@ -14,7 +14,7 @@ from qcade.spec import Actions, Field, Spec
 from tests.builders import settings_for, spec_of
 
 
-@pytest.mark.parametrize("name", ["nature", "small", "grid"])
+@pytest.mark.parametrize("name", ["nature", "small", "fine", "grid"])
 @pytest.mark.parametrize("sides", [(52, 40), (37, 45), (5, 9), (211, 161)])
 @pytest.mark.parametrize("pooled", [0, 5])
 def test_every_pixel_reaches_the_output(name, sides, pooled):

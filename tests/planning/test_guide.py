@@ -94,7 +94,9 @@ def test_the_guide_remembers_each_branchs_own_history(name, monkeypatch, tmp_pat
     assert len(roots) > 5
 
 
-@pytest.mark.parametrize("halved", [dict(reward_clip=0.5), dict(reward_clip=0.25, reward_exponent=0.5)])
+@pytest.mark.parametrize(
+    "halved", [dict(reward_clip=0.5), dict(reward_clip=0.25, reward_exponent=0.5)]
+)
 def test_rewards_are_shaped_as_the_guide_learned_them(roots, halved):
     agent = opinionated(games.Game(), [2.0, 4.0], gamma=0.5, **halved)
     assert qcade.plan(games.Game, 1, 1, guide=agent, max_steps=1).mean == 1

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +156,15 @@ def test_init_from_keeps_a_network_that_has_no_pooled_features(space, pool):
     assert weights(second.path) == weights(first.path)
     fresh = qcade.train(game, max_episode_steps=9, **QUICK | {"steps": 80})
     assert weights(fresh.path).keys() > weights(first.path).keys()
+
+
+def test_init_from_keeps_the_torso_and_the_rewards_that_an_atari_agent_learned_with():
+    brief = dict(steps=8, num_envs=2, eval_episodes=0)
+    first = qcade.train("Breakout", torso="small", reward_clip=1, **brief)
+    second = qcade.train("Breakout", init_from=first.path, **brief)
+    assert weights(second.path).keys() == weights(first.path).keys()
+    found = tomllib.loads((second.path / "config.toml").read_text())
+    assert (found["torso"], found["reward_clip"], found["reward_exponent"]) == ("small", 1, 1)
 
 
 def torso_weights(run, name):

@@ -7,7 +7,7 @@ from qcade.errors import UsageError
 from qcade.spec import Spec
 
 HARD_RULES = ("max", "double", "clipped")
-PLAIN_CONVOLUTIONS = ("nature", "small", "grid")
+PLAIN_CONVOLUTIONS = ("nature", "small", "fine", "grid")
 LARGEST_BOARD = 19
 
 

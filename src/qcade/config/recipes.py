@@ -67,6 +67,11 @@ ATARI: Choices = dict(
     eval_probe=2, log_every=5_000,
 )  # fmt: skip
 
+# Over ATARI, for one game. Clipping would pay a ghost no more than a pellet, and raw rewards are
+# too uneven to learn well. Short strides keep where a ball or a bullet is.
+ONE_GAME: Choices = dict(torso="fine", reward_clip=0.0, reward_exponent=0.5, normalize_returns=True)
+
+LIGHT_TORSOS = ("small", "fine")
 # A quarter of each side: the cheapest resize, and few enough pixels for a CPU.
 ATARI_SCREEN_ON_CPU = [52, 40]
 
@@ -144,7 +149,7 @@ def fitted_to_atari_budget(recipe: Choices, steps: int) -> Choices:
         epsilon_steps=max(recipe["epsilon_steps"], steps // 40),
         replay_size=max(recipe["replay_size"], min(steps // 4, 1_000_000)),
     )
-    if steps >= LARGE_BUDGET and recipe["torso"] == "small":
+    if steps >= LARGE_BUDGET and recipe["torso"] in LIGHT_TORSOS:
         fitted |= dict(hidden=(512,), lr=0.7 * recipe["lr"])
     return recipe | fitted
 

@@ -69,9 +69,10 @@ def over_file(file: Choices, flags: Choices) -> Choices:
 def environment_defaults(given: Choices, family: Family, device: str) -> Choices:
     """The choices that come first, because the rest follow from the environment that they build."""
     algo, keywords = given.get("algo", "auto"), {}
+    light = "torso" not in given or given["torso"] in recipes.LIGHT_TORSOS
     if family == "atari" and algo != "auto":
         keywords = PRESETS[algo].atari.get("env_args", {})
-    elif family == "atari" and device == "cpu" and given.get("torso", "small") == "small":
+    elif family == "atari" and device == "cpu" and light:
         keywords = {"screen": recipes.ATARI_SCREEN_ON_CPU}
     return {"env_args": keywords}
 
@@ -109,7 +110,7 @@ def _two_players(spec: Spec) -> Choices:
 def _auto(given: Choices, spec: Spec, tuned: bool) -> Choices:
     if spec.family != "other":
         size = {} if given["device"] == "cpu" else recipes.ATARI_ON_GPU
-        own = recipes.PAIR if len(spec.parts) > 1 else {}
+        own = recipes.PAIR if len(spec.parts) > 1 else recipes.ONE_GAME
         return recipes.ATARI | (recipes.MARIO if spec.family == "mario" else own) | size
     by_torso = {"mlp": recipes.VECTOR, "grid": recipes.GRID, "nature": recipes.PIXELS}
     torso = "mlp" if _is_wide_table(spec) else default_torso(spec)
@@ -171,6 +172,9 @@ def _auto_follows(
     recipe |= {off: 0 for name, off in _AUTOS_OWN_WAYS.items() if name in given and off in recipe}
     if "eval_episodes" in given:
         recipe["eval_probe"] = 0
+    if given.keys() & {"reward_clip", "reward_scale"} and "reward_exponent" in recipe:
+        # The user's numbers are in the units of rewards that are clipped, or left as they are.
+        recipe |= {"reward_clip": 1.0, "reward_exponent": 1.0, "normalize_returns": False}
     return _rule_follows(recipe, given, spec)
 
 
@@ -283,7 +287,7 @@ def _threads(settings: Settings, spec: Spec, cores: int) -> int:
     """Extra threads slow a small network, and any network while emulators need the cores."""
     if settings.device != "cpu" or settings.torso in ("mlp", "grid", "board"):
         return 1
-    if settings.torso == "small" or spec.family == "mario":
+    if settings.torso in recipes.LIGHT_TORSOS or spec.family == "mario":
         return max(1, min(4, cores // 3))
     return min(8, cores)
 

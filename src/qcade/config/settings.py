@@ -87,7 +87,7 @@ class Settings:
         "auto", "of convolutional torsos; auto is bfloat16 where the hardware has it")
     capture: bool = setting(True, "run acting and learning as CUDA graphs")
 
-    torso: str = setting("mlp", "for images: nature, small, grid, impala, board or mlp; or "
+    torso: str = setting("mlp", "for images: nature, small, fine, grid, impala, board or mlp; or "
                          "file.py:Name", section="Network")
     hidden: tuple[int, ...] = setting((128, 128), "widths of the dense layers", 1, 65_536)
     head_layers: int = setting(0, "how many of the last hidden layers sit in the head, once for "

@@ -18,6 +18,8 @@ LARGEST_SCALED_REWARD = 2.0
 TOLERATED_FACTOR = 2.0  # a scale that is off by less stays as it is
 REVIEW_GROWTH = 1.2
 UNLIKELY_LOGIT = -12.0
+GRADUAL_WIDENING = 1.01  # for each block
+MOST_GRADUAL_WIDENING = 8.0  # beside a range this much wider, the old values hardly matter
 
 
 class Scales:
@@ -29,6 +31,7 @@ class Scales:
         self.settings = self.online.settings
         self.rewarded = False  # whether the scale of values rests on a real reward
         self.seen = self.reviewed = 0  # rows
+        self.widening = False  # whether the last review took one small step of many
 
     def _encoders(self) -> list[tuple[str, Encoder]]:
         member = self.online.each[0]
@@ -84,8 +87,10 @@ class Scales:
         limit = LARGEST_SCALED_REWARD * TOLERATED_FACTOR if self.rewarded else 0
         surprising = self.settings.normalize_returns and largest * self._own_scale() > limit
         if review or surprising:
+            self.widening = False
             changed |= self._fit_values(gamma, largest)
-            self.reviewed = ring.count
+            if not self.widening:  # or else the next block looks again
+                self.reviewed = ring.count
         self.seen = ring.count
         if changed:
             self._share()
@@ -167,8 +172,13 @@ class Scales:
         low, high = (rescale(edges) if settings.value_rescaling else edges).tolist()
         support, old = torch.linspace(low, high, settings.atoms), network.support.cpu()
         if not first:
-            if support[-1] - support[0] <= 1.5 * (old[-1] - old[0]):
+            growth = float((support[-1] - support[0]) / (old[-1] - old[0]))
+            if growth <= 1.5:
                 return False
+            if settings.value_smoothing and growth < MOST_GRADUAL_WIDENING:
+                # The blur grows with the atoms' spacing. After a jump, refitting every histogram
+                # to it would wipe out the small gaps between actions.
+                support, self.widening = old * GRADUAL_WIDENING, True
             self._move_logits(old, support)
         network.support.copy_(support)
         return True

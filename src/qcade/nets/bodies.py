@@ -19,6 +19,7 @@ POOLED_GAIN = 3.0  # a few pooled features must be heard beside a thousand pixel
 _CONVOLUTIONS: dict[str, list[tuple[int, tuple[int, int], int]]] = {
     "nature": [(32, (8, 8), 4), (64, (4, 4), 2), (64, (3, 3), 1)],
     "small": [(16, (6, 6), 4), (32, (3, 4), 2)],
+    "fine": [(16, (4, 4), 2), (32, (3, 3), 2), (32, (3, 3), 2)],
     "grid": [(16, (3, 3), 1)],
 }
 BUILT_IN = (*_CONVOLUTIONS, "impala", "board", "mlp")

@@ -94,7 +94,7 @@ def settings_for_spec(
     time_step: Callable[[], float] | None = None,
 ) -> Settings:
     preset = preset_for(given, spec)
-    given = transfer.shaping_settings(given) | given
+    given = transfer.shaping_settings(given, spec) | given
     settings = resolve(given | {"device": preset["device"]}, spec, cores, preset, time_step)
     settings = fit_in_memory(settings, Needs(spec, settings), asked_for="replay_size" in given)
     if "epsilon_start" not in given and transfer.keeps_head(settings, spec):

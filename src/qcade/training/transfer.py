@@ -15,6 +15,7 @@ from qcade.spec import Spec
 
 _HEAD_SWITCHES = ("advantage_learning", "advantage_cap", "factored_actions")
 _HEAD_CHOICES = {"head", "loss", "next_value", "value_smoothing", "value_rescaling"}
+_REWARDS = ("reward_clip", "reward_exponent", "reward_scale", "normalize_returns")
 _MEANING = ("head", "value_rescaling", *_HEAD_SWITCHES)
 
 
@@ -55,18 +56,22 @@ def _same_head(settings: Settings, spec: Spec, model: Model) -> bool:
     return ours.sizes == theirs.sizes and not renamed and same_meaning
 
 
-def shaping_settings(given: Choices) -> Choices:
+def shaping_settings(given: Choices, spec: Spec) -> Choices:
     """What a run takes from the weights that it starts from, where its recipe would otherwise
-    change their shape with the budget or the release."""
+    change their shape or their units with the budget or the release."""
     runs = [run for run in (given.get("init_from"), *given.get("init_towers", {}).values()) if run]
     if not runs:
         return {}
-    theirs = Model.read(find_weights(Path(runs[0]))).settings
+    model = Model.read(find_weights(Path(runs[0])))
+    theirs = model.settings
     names = ["adaptive_scales", "conv_norm", "frame_differences", "global_pool", "row_pool"]
     auto = given.get("algo", "auto") == "auto"
     if auto and given.get("init_from") and not given.keys() & _HEAD_CHOICES:
         names += _HEAD_SWITCHES
         names += [] if theirs.learns_distribution else ["value_smoothing", "atoms"]
+    both_atari = spec.family == model.spec.family == "atari"
+    if auto and given.get("init_from") and both_atari and not given.keys() & set(_REWARDS):
+        names += _REWARDS
     if auto and given.get("memory", "none") == theirs.memory:
         names += ["hidden", "feedback"] if ":" in theirs.torso else ["hidden", "feedback", "torso"]
     return {name: getattr(theirs, name) for name in names}

@@ -1,10 +1,12 @@
-"""Every preset and feature on the fake GPU: captured equals eager, and resumes exactly."""
+"""Every preset and feature on a GPU: captured equals eager, and resumes exactly."""
 
 import pkgutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import qcade
 from benchmarks.teachers import write_dataset
@@ -83,15 +85,33 @@ def rules():
     Path("rules.py").write_text(RULES + TORSO)
 
 
+@pytest.fixture(params=["fake", "real"])
+def cuda(request, monkeypatch):
+    """Counts the replays of graphs."""
+    if request.param == "fake":
+        return request.getfixturevalue("gpu")
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    counts, replay = SimpleNamespace(replays=0), torch.cuda.CUDAGraph.replay
+
+    def counted(graph):
+        counts.replays += 1
+        replay(graph)
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", counted)
+    monkeypatch.setitem(TINY, "deterministic", True)
+    return counts
+
+
 def train(out, env=Growing, kind=None, **given):
     settings = {name: x for name, x in (TINY | given).items() if x is not None}
     return qcade.train(env, out=out, env_args={"kind": kind} if kind else {}, **settings)
 
 
-def check(gpu, caplog, **given):
+def check(cuda, caplog, **given):
     """Eager and straight, against captured and resumed."""
     eager = train("eager", capture=False, **given)
-    assert eager.updates >= 2 and not gpu.replays
+    assert eager.updates >= 2 and not cuda.replays
     stopped = train("captured", on_metrics=lambda row: not row["updates"], **given)
     assert 0 < stopped.updates < eager.updates
     qcade.resume("captured", env=given.get("env", Growing))
@@ -103,31 +123,31 @@ def check(gpu, caplog, **given):
 @pytest.mark.parametrize(
     "algo", [x if x == "rainbow" else pytest.param(x, marks=pytest.mark.slow) for x in ABOUT]
 )
-def test_a_preset(gpu, caplog, algo):
-    run = check(gpu, caplog, algo=algo, **PRESETS.get(algo, {}))
-    assert gpu.replays > run.updates + run.steps // TINY["num_envs"]
+def test_a_preset(cuda, caplog, algo):
+    run = check(cuda, caplog, algo=algo, **PRESETS.get(algo, {}))
+    assert cuda.replays > run.updates + run.steps // TINY["num_envs"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FEATURES)
-def test_a_feature(gpu, caplog, monkeypatch, name):
+def test_a_feature(cuda, caplog, monkeypatch, name):
     (given, target), calls = FEATURES[name], []
     function = pkgutil.resolve_name(f"qcade.{target}")
     monkeypatch.setattr(f"qcade.{target}", lambda *args: calls.append(1) or function(*args))
-    run = check(gpu, caplog, **given)
+    run = check(cuda, caplog, **given)
     assert calls
-    assert gpu.replays > run.updates + run.steps // TINY["num_envs"]
+    assert cuda.replays > run.updates + run.steps // TINY["num_envs"]
 
 
 @pytest.mark.slow
-def test_a_reset(gpu, caplog, monkeypatch):
+def test_a_reset(cuda, caplog, monkeypatch):
     monkeypatch.setattr("qcade.training.resets.Resets.due", lambda self: True)
-    check(gpu, caplog, reset_steps=100, **AUTO)
+    check(cuda, caplog, reset_steps=100, **AUTO)
 
 
 @pytest.mark.slow
-def test_the_users_own_rules(gpu, caplog):
-    check(gpu, caplog, env="CartPole-v1", algo="dqn", **OWN)
+def test_the_users_own_rules(cuda, caplog):
+    check(cuda, caplog, env="CartPole-v1", algo="dqn", **OWN)
 
 
 @pytest.mark.slow
@@ -140,10 +160,10 @@ def test_the_users_own_rules(gpu, caplog):
     ],
     ids=["demos", "demos with priorities and memory", "offline"],
 )
-def test_a_dataset(gpu, caplog, given):
+def test_a_dataset(cuda, caplog, given):
     write_dataset(Path("data"), "CartPole-v1", lambda env, obs, draw: draw.integers(2), episodes=4)
-    run = check(gpu, caplog, env="CartPole-v1", **given)
-    assert gpu.replays > run.updates
+    run = check(cuda, caplog, env="CartPole-v1", **given)
+    assert cuda.replays > run.updates
 
 
 @pytest.mark.slow
@@ -154,17 +174,18 @@ def test_a_replay_that_stays_on_the_host(gpu, caplog):
 
 
 @pytest.mark.parametrize("kind", ["vector", "pixels", "mixed"])
-def test_a_loaded_agent_acts_and_shows_saliency_as_on_the_cpu(gpu, kind):
+def test_a_loaded_agent_acts_and_shows_saliency_as_on_the_cpu(cuda, kind):
     train("run", kind=kind, device="cpu", steps=48, frame_stack=2, memory="gru", **WINDOWS)
     found = []
     for device in ("cpu", "cuda"):
         agent = qcade.load("run", device=device, env=Growing)
+        assert agent._network.device.type == device
         play = Playthrough(agent._network, agent._source(), Terms())
         play.step(play.now.action)
         values = agent.q_values(agent.make_env().reset(seed=0)[0])
         maps = [heat.ravel() for heat in play.saliency(play.now).values()]
         found.append(np.concatenate([values, *maps]))
-    assert gpu.allocated and found[1] == pytest.approx(found[0], abs=1e-3)
+    assert found[1] == pytest.approx(found[0], abs=1e-3)
 
 
 @pytest.mark.slow

@@ -18,9 +18,11 @@ def machine():
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     processor = (names[0] if names else platform.processor()).replace("(R)", "")
-    return f"{processor} ({torch.backends.cpu.get_cpu_capability()})", {
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    name = f"{processor} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{name} with {gpu}" if gpu else name, {
         "cores": os.cpu_count(),
-        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "gpu": gpu,
         "python": platform.python_version(),
         **{name: version(name) for name in ("torch", "gymnasium", "ale-py")},
     }

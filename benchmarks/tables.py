@@ -35,7 +35,7 @@ def machine():
     yield "CPU", "Cores", "GPU", "Python", "PyTorch", "Gymnasium", "ale-py"
     for name, found in record.machines().items():
         versions = (found[package] for package in ("python", "torch", "gymnasium", "ale-py"))
-        yield name, found["cores"], found["gpu"] or "none", *versions
+        yield name.partition(" with ")[0], found["cores"], found["gpu"] or "none", *versions
 
 
 def _peers_pong_speed(name):

@@ -28,6 +28,7 @@ BENCHMARKS = {
     "checkpoints": "replay.checkpoints",
     "priorities": "replay.priorities",
     "presets": "learning.presets",
+    "pong-presets": "pong_presets.main",
     "efficient": "learning.efficient",
     "quantiles": "learning.quantiles",
     "minatar": "learning.minatar",

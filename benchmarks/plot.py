@@ -7,7 +7,7 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from benchmarks import record
-from benchmarks.tables import atari_runs, equal_speeds, race_results
+from benchmarks.tables import atari_runs, equal_speeds, pong_preset_runs, race_results
 from benchmarks.tasks import RACES
 
 OURS, THEIRS, DOTS = "#3b82f6", "#b8bfca", "#222831"
@@ -45,22 +45,29 @@ def race():
     figure.savefig(record.DOCS / "images/race.png", dpi=100)
 
 
-def atari_curves():
-    runs = atari_runs()
+def _curves(runs, image):
     rows = math.ceil(len(runs) / COLUMNS)
     figure = Figure((11, 2.3 * rows), layout="constrained")
-    for place, (game, run) in enumerate(runs.items(), 1):
+    for place, (name, run) in enumerate(runs.items(), 1):
         axes, curve = figure.add_subplot(rows, COLUMNS, place), run["curve"]
         part = run["steps"] / len(curve) / 1e6
         points = [((at + 0.5) * part, mean) for at, mean in enumerate(curve) if mean is not None]
         axes.plot(*zip(*points, strict=True), color=OURS, label="training games")
         axes.scatter(run["steps"] / 1e6, run["test"], 16, DOTS, label="fresh games")
-        _label(axes, game, "million steps")
+        _label(axes, name, "million steps")
     figure.axes[0].legend(frameon=False)
-    figure.savefig(record.DOCS / "images/atari.png", dpi=110)
+    figure.savefig(record.DOCS / "images" / image, dpi=110)
+
+
+def atari_curves():
+    _curves(atari_runs(), "atari.png")
+
+
+def pong_curves():
+    _curves(pong_preset_runs(), "pong-presets.png")
 
 
 def main():
-    for draw in (race, atari_curves):
+    for draw in (race, atari_curves, pong_curves):
         with contextlib.suppress(LookupError, ValueError):  # some of its figures are missing
             draw()

@@ -5,6 +5,7 @@ from statistics import fmean, geometric_mean, median
 
 from benchmarks import record
 from benchmarks.atari import PONG_RECIPES, SIX_GAMES, UNSEEN_GAMES, normalised
+from benchmarks.pong_presets import RUNS as PONG_PRESETS
 from benchmarks.tasks import FIRST_SEED, LANDER, RACES
 from benchmarks.untuned import TASKS
 
@@ -288,6 +289,19 @@ def presets():
     yield "Preset", "Solved", "Steps", "CPU seconds"
     for algo, run in figures("presets").items():
         yield f"`{algo}`", solved([run]), f"{run['steps']:,}", f"{run['processor_seconds']:.0f}"
+
+
+def pong_preset_runs():
+    found = figures("pong_presets")
+    return {name: found[name] for name in PONG_PRESETS if name in found}
+
+
+def pong_presets():
+    yield "Flags", "Steps", "Minutes", "Last 20 training games", "On 10 fresh games"
+    for name, run in pong_preset_runs().items():
+        flags = " ".join(f"--{key.replace('_', '-')} {x}" for key, x in PONG_PRESETS[name].items())
+        scores = (f"{run[key]:.1f}" for key in ("score", "test"))
+        yield f"`{flags}`", f"{run['steps']:,}", f"{run['seconds'] / 60:.0f}", *scores
 
 
 def variants():

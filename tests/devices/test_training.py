@@ -185,6 +185,7 @@ def test_a_loaded_agent_acts_and_shows_saliency_as_on_the_cpu(cuda, kind):
         values = agent.q_values(agent.make_env().reset(seed=0)[0])
         maps = [heat.ravel() for heat in play.saliency(play.now).values()]
         found.append(np.concatenate([values, *maps]))
+    assert torch.cuda.memory_allocated() if isinstance(cuda, SimpleNamespace) else cuda.allocated
     assert found[1] == pytest.approx(found[0], abs=1e-3)
 
 

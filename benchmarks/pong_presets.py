@@ -3,10 +3,10 @@
 import sys
 
 from benchmarks import record, running
+from benchmarks.atari import CURVE_POINTS
 from benchmarks.tasks import FIRST_SEED
 
 SCALED_DOWN = "examples/pong_scaled_down.toml"
-CURVE_POINTS = 10
 _DQN = dict(algo="dqn", epsilon_end=0.02, optimizer_epsilon=1e-8)
 _DRQN = dict(algo="drqn", epsilon_end=0.02, memory_size=128, batch_size=16)
 # A blank frame tells nothing, so both look further ahead for their targets.

@@ -174,7 +174,8 @@ def _auto_follows(
         recipe["eval_probe"] = 0
     if given.keys() & {"reward_clip", "reward_scale"} and "reward_exponent" in recipe:
         # The user's numbers are in the units of rewards that are clipped, or left as they are.
-        recipe |= {"reward_clip": 1.0, "reward_exponent": 1.0, "normalize_returns": False}
+        clip = recipes.ATARI["reward_clip"]
+        recipe |= {"reward_clip": clip, "reward_exponent": 1.0, "normalize_returns": False}
     return _rule_follows(recipe, given, spec)
 
 

@@ -7,7 +7,8 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from benchmarks import record
-from benchmarks.tables import atari_runs, equal_speeds, pong_preset_runs, race_results
+from benchmarks.atari_tables import atari_runs, pong_preset_runs
+from benchmarks.tables import equal_speeds, race_results
 from benchmarks.tasks import RACES
 
 OURS, THEIRS, DOTS = "#3b82f6", "#b8bfca", "#222831"
@@ -60,7 +61,8 @@ def _curves(runs, image):
 
 
 def atari_curves():
-    _curves(atari_runs(), "atari.png")
+    longer = {f"{game}, --steps 4M": run for game, run in atari_runs("4M").items()}
+    _curves(atari_runs() | longer, "atari.png")
 
 
 def pong_curves():

@@ -1,35 +1,14 @@
 """Writes the saved figures into the docs, between their markers."""
 
 import re
-from statistics import fmean, geometric_mean, median
+from statistics import fmean, median
 
-from benchmarks import record
-from benchmarks.atari import PONG_RECIPES, SIX_GAMES, UNSEEN_GAMES, normalised
-from benchmarks.pong_presets import RUNS as PONG_PRESETS
-from benchmarks.tasks import FIRST_SEED, LANDER, RACES
+from benchmarks import atari_tables, record
+from benchmarks.figures import each, figures, group, middle, solved
+from benchmarks.tasks import LANDER, RACES
 from benchmarks.untuned import TASKS
 
 PEERS = {"Stable-Baselines3": "stable_baselines", "Tianshou": "tianshou"}
-
-
-def figures(name):
-    return record.load(name)["figures"]
-
-
-def group(name, prefix):
-    return [figure for key, figure in figures(name).items() if key.startswith(prefix + "/")]
-
-
-def middle(runs, key):
-    return median(run[key] for run in runs)
-
-
-def each(runs, key, form=",.0f"):
-    return ", ".join(format(run[key], form) for run in runs)
-
-
-def solved(runs):
-    return f"{sum(run['solved'] for run in runs)} of {len(runs)}"
 
 
 def machine():
@@ -130,44 +109,6 @@ def cluster():
     yield "Steps per second, 1 worker", "32 workers", "Speed-up"
     speeds = (f"{found[f'steps_per_second_{count}']:,.0f}" for count in (1, 32))
     yield *speeds, f"{found['speed_up']:.1f}"
-
-
-def limits():
-    yield "Environment", "Steps per second with no learner", "qcade, while learning"
-    bare = figures("limits")["Pong"]["steps_per_second"]
-    speed = median(run["steps"] / run["train_seconds"] for run in group("atari", "Pong"))
-    yield "Pong", f"{bare:,.0f}", f"{speed:,.0f} ({speed / bare:.0%})"
-
-
-def profile():
-    yield "Function", "Its own share of the time"
-    for name, share in figures("limits")["profile"]["shares"]:
-        yield f"`{name}`", f"{share:.0%}"
-
-
-def pong():
-    yield "Settings", "Seed", "Steps", "Training (s)", "Whole command (s)", "On 10 fresh games"
-    for name, flags in PONG_RECIPES.items():
-        settings = f"`{' '.join(flags)}`" if flags else "defaults"
-        for seed, run in enumerate(group("atari", name), FIRST_SEED):
-            times = (f"{run[key]:.0f}" for key in ("train_seconds", "command_seconds"))
-            yield settings, seed, f"{run['steps']:,}", *times, f"{run['test']:.1f}"
-
-
-def atari_runs():
-    found = figures("atari_games")
-    return {game: found[key] for game in SIX_GAMES + UNSEEN_GAMES if (key := f"1M/{game}") in found}
-
-
-def atari_games():
-    runs = atari_runs()
-    yield "Game", "Steps", "Minutes", "On 30 fresh games", "Human-normalised"
-    for game, run in runs.items():
-        score = f"{run['test']:,.0f}", f"{normalised(game, run['test']):.2f}"
-        yield game, f"{run['steps']:,}", f"{run['seconds'] / 60:.0f}", *score
-    if runs.keys() >= set(SIX_GAMES):
-        figure = geometric_mean(normalised(game, runs[game]["test"]) for game in SIX_GAMES)
-        yield "Geometric mean of the six", "", "", "", f"{figure:.2f}"
 
 
 def _runs_by_entrant(name):
@@ -291,19 +232,6 @@ def presets():
         yield f"`{algo}`", solved([run]), f"{run['steps']:,}", f"{run['processor_seconds']:.0f}"
 
 
-def pong_preset_runs():
-    found = figures("pong_presets")
-    return {name: found[name] for name in PONG_PRESETS if name in found}
-
-
-def pong_presets():
-    yield "Flags", "Steps", "Minutes", "Last 20 training games", "On 10 fresh games"
-    for name, run in pong_preset_runs().items():
-        flags = " ".join(f"--{key.replace('_', '-')} {x}" for key, x in PONG_PRESETS[name].items())
-        scores = (f"{run[key]:.1f}" for key in ("score", "test"))
-        yield f"`{flags}`", f"{run['steps']:,}", f"{run['seconds'] / 60:.0f}", *scores
-
-
 def variants():
     yield "Work", "Who", "Solved", "Steps, each seed", "Steps per second"
     for work, who, runs, timed in (
@@ -367,31 +295,9 @@ def mario():
         yield label, f"{found[key]['distance']:,.0f}", f"{found[key]['flag']:.0%}"
 
 
-def pair():
-    yield "Pair", "Policy, 50 episodes", "First game", "Second game"
-    for name, run in figures("pair").items():
-        games = name.split("+")
-        scores = {key: x for key, x in figures("pair_baselines").items() if list(x) == games}
-        scores[f"`auto`, {run['steps']:,} steps in {run['seconds'] / 60:.0f} minutes"] = run
-        for policy, own in scores.items():
-            yield name, policy, *(f"{own[game]:,.1f}" for game in games)
-
-
-def pair_speed():
-    *singles, both = group("atari", "bare")
-    share = both["steps_per_second"] / fmean(run["steps_per_second"] for run in singles)
-    alone = each(singles, "steps_per_second")
-    yield "Work", "Measured"
-    yield (
-        "Steps per second, with no learner",
-        f"{both['steps_per_second']:,.0f}, which is {share:.0%} of the games' own ({alone})",
-    )
-    yield "Replay bytes per transition", f"{both['bytes_per_transition']:,.0f}"
-
-
 def _render(match):
     try:
-        header, *rows = globals()[match[1]]()
+        header, *rows = (globals() | vars(atari_tables))[match[1]]()
     except (LookupError, ValueError, TypeError) as error:  # usually some figures are missing
         print(f"The table {match[1]} is left empty: {error!r}")
         rows = []

@@ -8,7 +8,6 @@ from benchmarks import plot, tables
 # Each is a module's function. Together they take more than a day on 2 cores.
 BENCHMARKS = {
     "peer": "stable_baselines.main",
-    "limits": "limits.main",
     "profile": "hot_spots.main",
     "start-up": "laptop.start_up",
     "busy": "laptop.busy",

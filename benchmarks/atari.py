@@ -7,6 +7,7 @@ import numpy as np
 
 import qcade
 from benchmarks import record, running
+from benchmarks.limits import bare_speed
 from benchmarks.tasks import FIRST_SEED, seeds
 from qcade.envs.describe import describe
 from qcade.replay.ring import Ring
@@ -39,12 +40,12 @@ def speed():
         record.save("atari", f"bare/{name}", _bare(name))
 
 
-def pong(recipes=tuple(PONG_RECIPES)):
-    for seed in seeds(3):
+def pong(recipes=tuple(PONG_RECIPES), chosen_seeds=()):
+    for seed in chosen_seeds or seeds(3):
         for name in recipes:
             flags = [*PONG_RECIPES[name], "--stop-at", 18, "--seed", seed]
             with tempfile.TemporaryDirectory() as folder:
-                figure = running.train_command("Pong", folder, *flags)
+                figure = bare_speed() | running.train_command("Pong", folder, *flags)
                 test = qcade.evaluate(folder, 10, running.TEST_SEED).mean
             record.save("atari", f"{name}/{seed}", figure | {"test": test})
 
@@ -56,7 +57,7 @@ def normalised(game, score):
 
 def _full_run(game, **settings):
     env = f"ALE/{game}-v5"
-    return running.measure(
+    return bare_speed() | running.measure(
         env, GAMES_SCORED, CURVE_POINTS, seed=FIRST_SEED, eval_episodes=0, **settings
     )
 

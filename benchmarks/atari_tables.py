@@ -1,6 +1,6 @@
 """The tables of Atari's speeds and scores."""
 
-from statistics import fmean, geometric_mean, median
+from statistics import fmean, geometric_mean
 
 from benchmarks.atari import PONG_RECIPES, SIX_GAMES, UNSEEN_GAMES, normalised
 from benchmarks.figures import each, figures, group
@@ -8,26 +8,31 @@ from benchmarks.pong_presets import RUNS as PONG_PRESETS
 from benchmarks.tasks import FIRST_SEED
 
 
-def limits():
-    yield "Environment", "Steps per second with no learner", "qcade, while learning"
-    bare = figures("limits")["Pong"]["steps_per_second"]
-    speed = median(run["steps"] / run["train_seconds"] for run in group("atari", "Pong"))
-    yield "Pong", f"{bare:,.0f}", f"{speed:,.0f} ({speed / bare:.0%})"
-
-
 def profile():
     yield "Function", "Its own share of the time"
-    for name, share in figures("limits")["profile"]["shares"]:
+    for name, share in figures("profile")["Pong"]["shares"]:
         yield f"`{name}`", f"{share:.0%}"
 
 
+def _in_bare_steps(run, seconds):
+    bare = run.get("bare_steps_per_second")
+    return f"{round(run[seconds] * bare, -4):,.0f}" if bare else ""
+
+
 def pong():
-    yield "Settings", "Seed", "Steps", "Training (s)", "Whole command (s)", "On 10 fresh games"
+    yield (
+        "Settings", "Seed", "Steps", "Training (s)", "Its share of the bare speed",
+        "Whole command (s)", "That time in bare steps", "On 10 fresh games",
+    )  # fmt: skip
     for name, flags in PONG_RECIPES.items():
         settings = f"`{' '.join(flags)}`" if flags else "defaults"
         for seed, run in enumerate(group("atari", name), FIRST_SEED):
-            times = (f"{run[key]:.0f}" for key in ("train_seconds", "command_seconds"))
-            yield settings, seed, f"{run['steps']:,}", *times, f"{run['test']:.1f}"
+            share = run["steps"] / run["train_seconds"] / run["bare_steps_per_second"]
+            yield (
+                settings, seed, f"{run['steps']:,}", f"{run['train_seconds']:.0f}", f"{share:.0%}",
+                f"{run['command_seconds']:.0f}", _in_bare_steps(run, "command_seconds"),
+                f"{run['test']:.1f}",
+            )  # fmt: skip
 
 
 def atari_runs(budget="1M"):
@@ -38,16 +43,17 @@ def atari_runs(budget="1M"):
 def _game_rows(runs):
     for game, run in runs.items():
         score = f"{run['test']:,.0f}", f"{normalised(game, run['test']):.2f}"
-        yield game, f"{run['steps']:,}", f"{run['seconds'] / 60:.0f}", *score
+        time = f"{run['seconds'] / 60:.0f}", _in_bare_steps(run, "seconds")
+        yield game, f"{run['steps']:,}", *time, *score
 
 
 def atari_games():
     runs = atari_runs()
-    yield "Game", "Steps", "Minutes", "On 30 fresh games", "Human-normalised"
+    yield "Game", "Steps", "Minutes", "In bare steps", "On 30 fresh games", "Human-normalised"
     yield from _game_rows(runs)
     if runs.keys() >= set(SIX_GAMES):
         figure = geometric_mean(normalised(game, runs[game]["test"]) for game in SIX_GAMES)
-        yield "Geometric mean of the six", "", "", "", f"{figure:.2f}"
+        yield "Geometric mean of the six", "", "", "", "", f"{figure:.2f}"
     yield from _game_rows(atari_runs("4M"))
 
 

@@ -2,18 +2,12 @@
 
 import statistics
 import tempfile
-import time
-
-import numpy as np
-from ale_py.vector_env import AtariVectorEnv
 
 from benchmarks import record, running
+from benchmarks.atari import SIX_GAMES, normalised
+from benchmarks.limits import bare_speed
 from benchmarks.tasks import FIRST_SEED, seeds
-from qcade import devices, machine
-from qcade.report.atari import RANDOM_AND_HUMAN
-
-GAMES = ("Breakout", "SpaceInvaders", "Qbert", "MsPacman", "Seaquest", "Boxing")
-LOWEST_NORMALISED = 0.01
+from qcade import devices
 
 
 def pong(device="cuda", steps=10_000_000, runs=3):
@@ -25,31 +19,19 @@ def pong(device="cuda", steps=10_000_000, runs=3):
 
 def six_games(device="cuda", steps=2_500_000, episodes=30):
     """The geometric mean of human-normalised scores, so that one game cannot carry the rest."""
-    normalised = []
-    for game in GAMES:
+    scores = []
+    for game in SIX_GAMES:
         settings = dict(device=device, steps=steps, seed=FIRST_SEED, eval_episodes=0)
         figure = running.measure(f"ALE/{game}-v5", episodes, **settings)
-        random, human = RANDOM_AND_HUMAN[game]
-        normalised.append(max(LOWEST_NORMALISED, (figure["test"] - random) / (human - random)))
-        record.save("gpu", game, figure | {"normalised": normalised[-1]})
-    record.save("gpu", "six games", {"geometric_mean": statistics.geometric_mean(normalised)})
+        scores.append(normalised(game, figure["test"]))
+        record.save("gpu", game, figure | {"normalised": scores[-1]})
+    record.save("gpu", "six games", {"geometric_mean": statistics.geometric_mean(scores)})
 
 
-def _bare_speed(copies, steps):
-    """ALE's own vector environment on every core, with nothing that learns."""
-    envs = AtariVectorEnv("pong", copies, num_threads=machine.usable_cores())
-    actions = np.random.default_rng(0).integers(6, size=(steps // copies, copies))
-    envs.reset()
-    start = time.perf_counter()
-    for row in actions:
-        envs.step(row)
-    return actions.size / (time.perf_counter() - start)
-
-
-def speed(device="cuda", steps=500_000, copies=128):
+def speed(device="cuda", steps=500_000):
     with running.trained("Pong", device=device, steps=steps, eval_episodes=0) as run:
         learning = running.learning_speed(run)
-    bare = _bare_speed(copies, steps)
+    bare = bare_speed()["bare_steps_per_second"]
     record.save("gpu", "speed", {"learning": learning, "bare": bare, "share": learning / bare})
 
 

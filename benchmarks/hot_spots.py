@@ -29,4 +29,4 @@ def main():
     shares = [
         [_name(file, name), own / stats.total_tt] for (file, _, name), (_, _, own, *_) in lines
     ]
-    record.save("limits", "profile", {"shares": shares})
+    record.save("profile", "Pong", {"shares": shares})

@@ -1,27 +1,25 @@
-"""How fast the emulators step with no learner, which no training can beat."""
+"""How fast the emulators step with no learner: the unit in which machines' times compare."""
 
-import os
 import time
 
 import numpy as np
 from ale_py import AtariVectorEnv
 
-from benchmarks import record
+from qcade.machine import usable_cores
+
+STEPS_PER_CORE = 20_000
 
 
-def _speed(envs, steps):
+def bare_speed():
+    """Measured beside each timed run, since a shared machine's speed drifts."""
+    cores = usable_cores()
+    envs = AtariVectorEnv("pong", 8 * cores, num_threads=cores)
     envs.reset(seed=0)
-    shape = (steps // envs.num_envs, envs.num_envs)
+    shape = (STEPS_PER_CORE * cores // envs.num_envs, envs.num_envs)
     actions = np.random.default_rng(0).integers(envs.single_action_space.n, size=shape)
     start = time.perf_counter()
     for row in actions:
         envs.step(row)
     speed = actions.size / (time.perf_counter() - start)
     envs.close()
-    return {"steps_per_second": speed}
-
-
-def main():
-    cores = os.cpu_count()
-    emulators = AtariVectorEnv("pong", 8 * cores, num_threads=cores)
-    record.save("limits", "Pong", _speed(emulators, 20_000 * cores))
+    return {"bare_steps_per_second": speed}

@@ -127,6 +127,14 @@ def test_a_pair_of_games_is_expected_to_make_half_the_steps_in_a_given_time():
     assert (schedule("reward"), schedule("Pong", "Boxing")) == (1_600_000, 800_000)
 
 
+@pytest.mark.parametrize(("cores", "steps"), [(1, 250_000), (2, 500_000), (16, 1_600_000)])
+def test_a_slow_emulator_is_expected_to_share_every_core_with_the_learner(cores, steps):
+    # Of each step's 8 ms, the learner's 1.25 cannot be spread over cores.
+    spec = spec_of((84, 84), "image", "uint8", family="mario")
+    settings = resolve({"device": "cpu", "minutes": 40}, spec, cores, time_step=lambda: 0.00675)
+    assert settings.lr_steps == steps
+
+
 def test_an_evaluation_ends_early_only_when_it_is_far_from_stopping_the_run():
     def evaluations(out, **given):
         settings = dict(steps=3_000, learning_starts=3_000, eval_every=1_000, eval_episodes=20)

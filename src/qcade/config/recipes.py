@@ -1,6 +1,7 @@
 """What `auto` chooses. These may improve between releases; a run's config.toml pins them."""
 
 from qcade.config.presets import Choices
+from qcade.spec import Spec
 
 _COMMON: Choices = dict(
     layer_norm=True, dueling=True, clip_grad_norm=10.0, act_with="target", num_envs=16
@@ -155,13 +156,18 @@ def fitted_to_atari_budget(recipe: Choices, steps: int) -> Choices:
 
 
 def affordable(
-    recipe: Choices, minutes: float, step_seconds: float, cores: int, games: int
+    recipe: Choices, minutes: float, step_seconds: float, cores: int, spec: Spec
 ) -> tuple[int, int]:
     """About how many steps and updates fit, where an environment's step takes `step_seconds`."""
-    update_seconds = games * _UPDATE_SECONDS.get(recipe["torso"], 0.02)
+    update_seconds = len(spec.parts) * _UPDATE_SECONDS.get(recipe["torso"], 0.02)
     if recipe["torso"] == "mlp":
         update_seconds *= max(recipe["hidden"]) / 128
-    # The learner takes one core, and a sixth of the time is evaluation.
-    each = max(step_seconds / max(1, cores - 1), update_seconds / recipe["steps_per_update"])
+    learning = update_seconds / recipe["steps_per_update"]
+    if spec.family == "other":
+        stepping = step_seconds / max(1, cores - 1)  # the learner takes one core
+    else:
+        stepping = (step_seconds + learning) / cores  # emulators fill whatever time it leaves
+    each = max(stepping, learning)
+    # A sixth of the time is evaluation.
     steps, updates = (max(1, int(float(f"{50 * minutes / x:.2g}"))) for x in (each, update_seconds))
     return steps, min(updates, FEWEST_UPDATES)

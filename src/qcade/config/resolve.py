@@ -155,8 +155,7 @@ def _auto_follows(
 ) -> Choices:
     steps, updates = (recipe | given)["steps"], recipes.FEWEST_UPDATES
     if time_step and given.keys() & {"steps", "episodes", "minutes", "offline"} == {"minutes"}:
-        games = len(spec.parts)
-        steps, updates = recipes.affordable(recipe, given["minutes"], time_step(), cores, games)
+        steps, updates = recipes.affordable(recipe, given["minutes"], time_step(), cores, spec)
     # A sweep may hold a recipe from before these settings, which must stay as it was.
     if "eval_share" in recipe and spec.family != "other":
         recipe = recipes.fitted_to_atari_budget(recipe, steps)

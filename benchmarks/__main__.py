@@ -17,6 +17,7 @@ BENCHMARKS = {
     "pong": "atari.pong",
     "atari": "atari.games",
     "atari-long": "atari.long_runs",
+    "ablation": "ablation.main",
     "untuned": "untuned.main",
     "selfplay": "selfplay.main",
     "demos": "demos.main",

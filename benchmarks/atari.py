@@ -86,8 +86,8 @@ def pair_baselines():
         record.save("pair_baselines", best, _per_game(best, 50, env=PAIR))
 
 
-def pair(names=PAIRS):
+def pair(names=PAIRS, minutes=60):
+    settings = dict(env_args={"crop": "known"}, minutes=minutes, seed=FIRST_SEED, eval_episodes=0)
     for name in names:
-        settings = dict(env_args={"crop": "known"}, seed=FIRST_SEED, eval_episodes=0)
         with running.trained(name, **settings) as run:
             record.save("pair", name, running.figures(run) | _per_game(run.agent, 50))

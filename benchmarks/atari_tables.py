@@ -2,6 +2,7 @@
 
 from statistics import fmean, geometric_mean
 
+from benchmarks.ablation import CHANGES, GAMES
 from benchmarks.atari import PONG_RECIPES, SIX_GAMES, UNSEEN_GAMES, normalised
 from benchmarks.figures import each, figures, group
 from benchmarks.pong_presets import RUNS as PONG_PRESETS
@@ -57,6 +58,25 @@ def atari_games():
     yield from _game_rows(atari_runs("4M"))
 
 
+def _flags(settings):
+    words = []
+    for key, value in settings.items():
+        flag = key.replace("_", "-")
+        words.append(f"--no-{flag}" if value is False else f"--{flag} {value}")
+    return f"`{' '.join(words)}`" if words else ""
+
+
+def ablation():
+    runs = figures("ablation")
+    yield "Recipe", "Flags", *GAMES, "Geometric mean, normalised", "Steps per second"
+    for name, settings in CHANGES.items():
+        own = {game: runs[f"{name}/{game}"] for game in GAMES}
+        figure = geometric_mean(normalised(game, run["test"]) for game, run in own.items())
+        speed = fmean(run["steps"] / run["train_seconds"] for run in own.values())
+        scores = (f"{run['test']:,.0f}" for run in own.values())
+        yield name, _flags(settings), *scores, f"{figure:.2f}", f"{speed:,.0f}"
+
+
 def pong_preset_runs():
     found = figures("pong_presets")
     return {name: found[name] for name in PONG_PRESETS if name in found}
@@ -65,9 +85,8 @@ def pong_preset_runs():
 def pong_presets():
     yield "Flags", "Steps", "Minutes", "Last 20 training games", "On 10 fresh games"
     for name, run in pong_preset_runs().items():
-        flags = " ".join(f"--{key.replace('_', '-')} {x}" for key, x in PONG_PRESETS[name].items())
         scores = (f"{run[key]:.1f}" for key in ("score", "test"))
-        yield f"`{flags}`", f"{run['steps']:,}", f"{run['seconds'] / 60:.0f}", *scores
+        yield _flags(PONG_PRESETS[name]), f"{run['steps']:,}", f"{run['seconds'] / 60:.0f}", *scores
 
 
 def pair():

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,9 +16,11 @@ def machine():
     import torch
 
     info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    processor = (names[0] if names else platform.processor()).replace("(R)", "")
+    about = info.read_text() if info.exists() else ""
+    fields = dict(re.findall(r"^(model.*?)\s*: (.*)", about, re.MULTILINE))
+    processor = fields.get("model name", platform.processor()).replace("(R)", "")
+    if "model" in fields:  # virtual machines give one name to many generations
+        processor += f", model {fields['model']}"
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     name = f"{processor} ({torch.backends.cpu.get_cpu_capability()})"
     return f"{name} with {gpu}" if gpu else name, {

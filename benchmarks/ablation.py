@@ -1,0 +1,29 @@
+"""The Atari recipe, and then each of its ingredients taken out in turn."""
+
+from benchmarks import record, running
+from benchmarks.atari import CURVE_POINTS, GAMES_SCORED
+from benchmarks.tasks import FIRST_SEED
+
+# A small ball, uneven rewards, and many actions with a slow start.
+GAMES = ("Breakout", "MsPacman", "Boxing")
+STEPS = 400_000
+CHANGES = {
+    "whole": {},
+    "small torso": dict(torso="small"),
+    "no differences": dict(frame_differences=0),
+    "no histogram": dict(head="scalar", loss="squared"),
+    "no gaps": dict(advantage_learning=0),
+    "clipped rewards": dict(reward_clip=1),
+    "no factors": dict(factored_actions=False),
+    "fixed discount": dict(gamma_steps=0),
+    # Not a change of recipe: it shows how far two runs differ by chance.
+    "another seed": dict(seed=FIRST_SEED + 1),
+}
+
+
+def main(changes=tuple(CHANGES), games=GAMES):
+    for name in changes:
+        settings = dict(steps=STEPS, seed=FIRST_SEED, workers=0, eval_episodes=0) | CHANGES[name]
+        for game in games:
+            figure = running.measure(f"ALE/{game}-v5", GAMES_SCORED, CURVE_POINTS, **settings)
+            record.save("ablation", f"{name}/{game}", figure)

@@ -2,6 +2,8 @@
 
 import qcade
 from benchmarks import record, running
+from benchmarks.atari import CURVE_POINTS
+from benchmarks.limits import bare_speed
 from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, FIRST_SEED, LANDER, Cue, seeds
 from qcade.config.presets import ABOUT
 
@@ -70,7 +72,8 @@ def memory():
 
 
 def _distance(policy, episodes, **where):
-    return qcade.evaluate(policy, episodes, running.TEST_SEED, **where).info
+    played = qcade.evaluate(policy, episodes, running.TEST_SEED, **where)
+    return played.info | {"test": played.mean}
 
 
 def _mario_baselines(level):
@@ -85,5 +88,7 @@ def mario(minutes=60):
     if not record.measured_here("mario", "constant:4"):
         _mario_baselines(level)
     settings = dict(env_args={"sticky": 0.25}, minutes=minutes, seed=FIRST_SEED, eval_episodes=0)
+    bare = bare_speed()
     with running.trained(level, **settings) as run:
-        record.save("mario", "auto", running.figures(run) | _distance(run.agent, 30))
+        figure = bare | running.figures(run) | _distance(run.agent, 30)
+        record.save("mario", "auto", figure | {"curve": running.training_curve(run, CURVE_POINTS)})

@@ -68,13 +68,12 @@ def _flags(settings):
 
 def ablation():
     runs = figures("ablation")
-    yield "Recipe", "Flags", *GAMES, "Geometric mean, normalised", "Steps per second"
+    yield "Recipe", "Flags", *GAMES, "Geometric mean, normalised"
     for name, settings in CHANGES.items():
         own = {game: runs[f"{name}/{game}"] for game in GAMES}
         figure = geometric_mean(normalised(game, run["test"]) for game, run in own.items())
-        speed = fmean(run["steps"] / run["train_seconds"] for run in own.values())
         scores = (f"{run['test']:,.0f}" for run in own.values())
-        yield name, _flags(settings), *scores, f"{figure:.2f}", f"{speed:,.0f}"
+        yield name, _flags(settings), *scores, f"{figure:.2f}"
 
 
 def pong_preset_runs():

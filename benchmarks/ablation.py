@@ -10,12 +10,15 @@ STEPS = 400_000
 CHANGES = {
     "whole": {},
     "small torso": dict(torso="small"),
-    "no differences": dict(frame_differences=0),
     "no histogram": dict(head="scalar", loss="squared"),
-    "no gaps": dict(advantage_learning=0),
     "clipped rewards": dict(reward_clip=1),
+    "no differences": dict(frame_differences=0),
+    "no gaps": dict(advantage_learning=0),
     "no factors": dict(factored_actions=False),
     "fixed discount": dict(gamma_steps=0),
+    "none of those four": dict(
+        frame_differences=0, advantage_learning=0, factored_actions=False, gamma_steps=0
+    ),
     # Not a change of recipe: it shows how far two runs differ by chance.
     "another seed": dict(seed=FIRST_SEED + 1),
 }

@@ -1,7 +1,7 @@
 """The Atari recipe, and then each of its ingredients taken out in turn."""
 
 from benchmarks import record, running
-from benchmarks.atari import CURVE_POINTS, GAMES_SCORED
+from benchmarks.atari import GAMES_SCORED
 from benchmarks.tasks import FIRST_SEED
 
 # A small ball, uneven rewards, and many actions with a slow start.
@@ -28,5 +28,5 @@ def main(changes=tuple(CHANGES), games=GAMES):
     for name in changes:
         settings = dict(steps=STEPS, seed=FIRST_SEED, workers=0, eval_episodes=0) | CHANGES[name]
         for game in games:
-            figure = running.measure(f"ALE/{game}-v5", GAMES_SCORED, CURVE_POINTS, **settings)
+            figure = running.measure(f"ALE/{game}-v5", GAMES_SCORED, curve=True, **settings)
             record.save("ablation", f"{name}/{game}", figure)

@@ -16,7 +16,6 @@ from qcade.report.atari import RANDOM_AND_HUMAN
 SIX_GAMES = ("Breakout", "SpaceInvaders", "Qbert", "MsPacman", "Seaquest", "Boxing")
 UNSEEN_GAMES = ("Assault", "Phoenix")  # no recipe is tuned on these
 GAMES_SCORED = 30
-CURVE_POINTS = 10
 PAIR = "SpaceInvaders+Phoenix"
 PAIRS = (PAIR, "Breakout+SpaceInvaders")
 PONG_RECIPES = {"Pong": [], "Pong soonest": ["--config", "examples/pong_soonest.toml"]}
@@ -58,7 +57,7 @@ def normalised(game, score):
 def _full_run(game, **settings):
     env = f"ALE/{game}-v5"
     return bare_speed() | running.measure(
-        env, GAMES_SCORED, CURVE_POINTS, seed=FIRST_SEED, eval_episodes=0, **settings
+        env, GAMES_SCORED, curve=True, seed=FIRST_SEED, eval_episodes=0, **settings
     )
 
 
@@ -87,7 +86,6 @@ def pair_baselines():
 
 
 def pair(names=PAIRS, minutes=60):
-    settings = dict(env_args={"crop": "known"}, minutes=minutes, seed=FIRST_SEED, eval_episodes=0)
     for name in names:
-        with running.trained(name, **settings) as run:
-            record.save("pair", name, running.figures(run) | _per_game(run.agent, 50))
+        with running.trained_for(minutes, name, env_args={"crop": "known"}) as (run, figure):
+            record.save("pair", name, figure | _per_game(run.agent, 50))

@@ -2,8 +2,6 @@
 
 import qcade
 from benchmarks import record, running
-from benchmarks.atari import CURVE_POINTS
-from benchmarks.limits import bare_speed
 from benchmarks.tasks import CARTPOLE, EVAL_EPISODES, FIRST_SEED, LANDER, Cue, seeds
 from qcade.config.presets import ABOUT
 
@@ -87,8 +85,5 @@ def mario(minutes=60):
     level = "SuperMarioBros-1-1-v0"
     if not record.measured_here("mario", "constant:4"):
         _mario_baselines(level)
-    settings = dict(env_args={"sticky": 0.25}, minutes=minutes, seed=FIRST_SEED, eval_episodes=0)
-    bare = bare_speed()
-    with running.trained(level, **settings) as run:
-        figure = bare | running.figures(run) | _distance(run.agent, 30)
-        record.save("mario", "auto", figure | {"curve": running.training_curve(run, CURVE_POINTS)})
+    with running.trained_for(minutes, level, env_args={"sticky": 0.25}) as (run, figure):
+        record.save("mario", "auto", figure | _distance(run.agent, 30))

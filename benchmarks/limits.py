@@ -8,6 +8,7 @@ from ale_py import AtariVectorEnv
 from qcade.machine import usable_cores
 
 STEPS_PER_CORE = 20_000
+LAPTOP_SPEED = 4_200  # the bare speed for which budgets in minutes are stated
 
 
 def bare_speed():

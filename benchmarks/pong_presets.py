@@ -3,7 +3,6 @@
 import sys
 
 from benchmarks import record, running
-from benchmarks.atari import CURVE_POINTS
 from benchmarks.tasks import FIRST_SEED
 
 SCALED_DOWN = "examples/pong_scaled_down.toml"
@@ -29,7 +28,7 @@ RUNS = {
 def main(names=tuple(RUNS)):
     for name in names:
         settings = dict(config=SCALED_DOWN, seed=FIRST_SEED, **RUNS[name])
-        record.save("pong_presets", name, running.measure(None, 10, CURVE_POINTS, **settings))
+        record.save("pong_presets", name, running.measure(None, 10, curve=True, **settings))
 
 
 if __name__ == "__main__":

@@ -11,8 +11,11 @@ import time
 from pathlib import Path
 
 import qcade
+from benchmarks.limits import LAPTOP_SPEED, bare_speed
+from benchmarks.tasks import FIRST_SEED
 
 TEST_SEED = 10_000
+CURVE_POINTS = 10
 
 
 @contextlib.contextmanager
@@ -26,7 +29,7 @@ def figures(run):
     return {name: getattr(run, name) for name in names} | {"solved": run.stopped_by == "score"}
 
 
-def training_curve(run, parts):
+def training_curve(run, parts=CURVE_POINTS):
     """The mean score of the training episodes that ended in each of the run's equal parts."""
     scores = [[] for _ in range(parts)]
     for line in (run.path / "episodes.jsonl").read_text().splitlines():
@@ -35,15 +38,24 @@ def training_curve(run, parts):
     return [round(statistics.fmean(part), 2) if part else None for part in scores]
 
 
-def measure(env, test_episodes=0, curve_points=0, **settings):
+@contextlib.contextmanager
+def trained_for(minutes, env, **settings):
+    """The run and its figures. A slower machine gets more minutes, in proportion."""
+    bare = bare_speed()
+    minutes *= LAPTOP_SPEED / bare["bare_steps_per_second"]
+    with trained(env, minutes=minutes, seed=FIRST_SEED, eval_episodes=0, **settings) as run:
+        yield run, bare | figures(run) | {"curve": training_curve(run)}
+
+
+def measure(env, test_episodes=0, curve=False, **settings):
     """`test` is the mean of fresh episodes, which no stop rule has selected."""
     used = time.process_time()
     with trained(env, **settings) as run:
         found = figures(run) | {"processor_seconds": time.process_time() - used}
         if test_episodes:
             found["test"] = qcade.evaluate(run.agent, test_episodes, TEST_SEED).mean
-        if curve_points:
-            found["curve"] = training_curve(run, curve_points)
+        if curve:
+            found["curve"] = training_curve(run)
         return found
 
 

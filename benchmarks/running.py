@@ -41,10 +41,11 @@ def training_curve(run, parts=CURVE_POINTS):
 @contextlib.contextmanager
 def trained_for(minutes, env, **settings):
     """The run and its figures. A slower machine gets more minutes, in proportion."""
-    bare = bare_speed()
-    minutes *= LAPTOP_SPEED / bare["bare_steps_per_second"]
+    # The best of three, so that a moment's slowness buys no time.
+    speed = max(bare_speed()["bare_steps_per_second"] for _ in range(3))
+    minutes *= LAPTOP_SPEED / speed
     with trained(env, minutes=minutes, seed=FIRST_SEED, eval_episodes=0, **settings) as run:
-        yield run, bare | figures(run) | {"curve": training_curve(run)}
+        yield run, figures(run) | {"bare_steps_per_second": speed, "curve": training_curve(run)}
 
 
 def measure(env, test_episodes=0, curve=False, **settings):

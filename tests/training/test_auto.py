@@ -127,11 +127,12 @@ def test_a_pair_of_games_is_expected_to_make_half_the_steps_in_a_given_time():
     assert (schedule("reward"), schedule("Pong", "Boxing")) == (1_600_000, 800_000)
 
 
-@pytest.mark.parametrize(("cores", "steps"), [(1, 250_000), (2, 500_000), (16, 1_600_000)])
+@pytest.mark.parametrize(("cores", "steps"), [(1, 200_000), (2, 400_000), (16, 470_000)])
 def test_a_slow_emulator_is_expected_to_share_every_core_with_the_learner(cores, steps):
-    # Of each step's 8 ms, the learner's 1.25 cannot be spread over cores.
+    # An update on 3.4 times Atari's pixels takes 68 ms. So of each step's 10 ms, 4.24 are the
+    # learner's, which cannot be spread over cores.
     spec = spec_of((84, 84), "image", "uint8", family="mario")
-    settings = resolve({"device": "cpu", "minutes": 40}, spec, cores, time_step=lambda: 0.00675)
+    settings = resolve({"device": "cpu", "minutes": 40}, spec, cores, time_step=lambda: 0.00576)
     assert settings.lr_steps == steps
 
 

@@ -1,5 +1,7 @@
 """What `auto` chooses. These may improve between releases; a run's config.toml pins them."""
 
+import math
+
 from qcade.config.presets import Choices
 from qcade.spec import Spec
 
@@ -162,6 +164,9 @@ def affordable(
     update_seconds = len(spec.parts) * _UPDATE_SECONDS.get(recipe["torso"], 0.02)
     if recipe["torso"] == "mlp":
         update_seconds *= max(recipe["hidden"]) / 128
+    elif spec.family != "other" and recipe["torso"] in LIGHT_TORSOS:
+        pixels = max((field.size for field in spec.images), default=0)
+        update_seconds *= max(1, pixels / math.prod(ATARI_SCREEN_ON_CPU))
     learning = update_seconds / recipe["steps_per_update"]
     if spec.family == "other":
         stepping = step_seconds / max(1, cores - 1)  # the learner takes one core

@@ -88,4 +88,5 @@ def pair_baselines():
 def pair(names=PAIRS, minutes=60):
     for name in names:
         with running.trained_for(minutes, name, env_args={"crop": "known"}) as (run, figure):
-            record.save("pair", name, figure | _per_game(run.agent, 50))
+            scores = _per_game(run.agent, 50)
+            record.save("pair", name, figure | scores | {"test": sum(scores.values())})

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import record
 from benchmarks.atari_tables import atari_runs, pong_preset_runs
+from benchmarks.figures import figures
 from benchmarks.tables import equal_speeds, race_results
 from benchmarks.tasks import RACES
 
@@ -62,7 +63,9 @@ def _curves(runs, image):
 
 def atari_curves():
     longer = {f"{game}, --steps 4M": run for game, run in atari_runs("4M").items()}
-    _curves(atari_runs() | longer, "atari.png")
+    timed = {"Mario 1-1": figures("mario")["auto"], **figures("pair")}
+    timed = {name: run for name, run in timed.items() if "curve" in run}
+    _curves(atari_runs() | longer | timed, "atari.png")
 
 
 def pong_curves():

@@ -29,12 +29,13 @@ def figures(run):
     return {name: getattr(run, name) for name in names} | {"solved": run.stopped_by == "score"}
 
 
-def training_curve(run, parts=CURVE_POINTS):
+def training_curve(run):
     """The mean score of the training episodes that ended in each of the run's equal parts."""
-    scores = [[] for _ in range(parts)]
+    scores = [[] for _ in range(CURVE_POINTS)]
     for line in (run.path / "episodes.jsonl").read_text().splitlines():
         episode = json.loads(line)
-        scores[min(parts - 1, episode["step"] * parts // run.steps)].append(episode["return"])
+        part = min(CURVE_POINTS - 1, episode["step"] * CURVE_POINTS // run.steps)
+        scores[part].append(episode["return"])
     return [round(statistics.fmean(part), 2) if part else None for part in scores]
 
 

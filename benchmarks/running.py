@@ -41,7 +41,7 @@ def training_curve(run):
 
 @contextlib.contextmanager
 def trained_for(minutes, env, **settings):
-    """The run and its figures. A slower machine gets more minutes, in proportion."""
+    """The run and its figures. The minutes are scaled to this machine's speed."""
     # The best of three, so that a moment's slowness buys no time.
     speed = max(bare_speed()["bare_steps_per_second"] for _ in range(3))
     minutes *= LAPTOP_SPEED / speed

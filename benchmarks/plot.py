@@ -64,7 +64,6 @@ def _curves(runs, image):
 def atari_curves():
     longer = {f"{game}, --steps 4M": run for game, run in atari_runs("4M").items()}
     timed = {"Mario 1-1": figures("mario")["auto"], **figures("pair")}
-    timed = {name: run for name, run in timed.items() if "curve" in run}
     _curves(atari_runs() | longer | timed, "atari.png")
 
 

@@ -36,12 +36,14 @@ def _spread(runs, key):
 
 
 def races():
-    yield "Work", "Who", "Solved", "Steps", "Training (s)", "Evaluation (s)", "Whole command (s)"
+    times = "Training (s)", "Evaluation (s)", "Whole command (s)"
+    yield "Work", "Who", "Solved", "Last score", "Steps", *times
     for env, entrants in race_results().items():
         for place, (who, runs) in enumerate(entrants.items()):
             yield (
                 "" if place else f"{env} to {RACES[env].goal}", who, solved(runs),
-                f"{middle(runs, 'steps'):,.0f}", _spread(runs, "train_seconds"),
+                f"{middle(runs, 'score'):.0f}", f"{middle(runs, 'steps'):,.0f}",
+                _spread(runs, "train_seconds"),
                 f"{middle(runs, 'eval_seconds'):.1f}", _spread(runs, "command_seconds"),
             )  # fmt: skip
 

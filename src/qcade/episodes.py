@@ -1,6 +1,7 @@
 """Plays whole episodes with any policy, on environments and random numbers of its own."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -42,6 +43,10 @@ class _GreedyPlayer:
 
     def __call__(self) -> Array:
         return self.actor.act(0.0)
+
+
+def _any_reaches(episodes: list[Episode], score: float) -> bool:
+    return any(sum(episode.returns) >= score for episode in episodes)
 
 
 def _slots(source: Source, spec: Spec, settings: Settings, episodes: int) -> int:
@@ -137,12 +142,22 @@ class Evaluator:
             return lambda: np.full(len(rows), index)
         return lambda: np.where(mask[:, index], index, random())
 
-    def run(self, player: Player, seed: int, stopped: Callable[[], object] = bool) -> Evaluation:
+    def run(
+        self,
+        player: Player,
+        seed: int,
+        stopped: Callable[[], object] = bool,
+        enough: float = math.inf,
+    ) -> Evaluation:
+        """Once an episode returns `enough`, those that have ended are the result."""
         # A vector environment cannot reset one copy, so each round gives every copy one episode.
         size, finished = self.spec.vector_size or self.episodes, list[Episode]()
         for round_, played in enumerate(range(0, self.episodes, size)):
             count = min(size, self.episodes - played)
-            finished += self._play(player, derived_seed(seed, "evaluation", round_), count, stopped)
+            own_seed = derived_seed(seed, "evaluation", round_)
+            finished += self._play(player, own_seed, count, stopped, enough)
+            if _any_reaches(finished, enough):
+                break
         if any(episode.info.get("stuck") for episode in finished) and self.spec.family == "mario":
             self.runner.warn_once(
                 "stuck",
@@ -152,7 +167,7 @@ class Evaluator:
         return summarize(finished, self.spec.parts)
 
     def _play(
-        self, player: Player, seed: int, episodes: int, stopped: Callable[[], object]
+        self, player: Player, seed: int, episodes: int, stopped: Callable[[], object], enough: float
     ) -> list[Episode]:
         runner, finished = self.runner, list[Episode]()
         history = player.history if isinstance(player, _GreedyPlayer) and not self.observer else 0
@@ -169,7 +184,7 @@ class Evaluator:
             if self.observer:
                 self.observer()
             finished += tick.episodes
-            if len(finished) == episodes:
+            if len(finished) == episodes or _any_reaches(tick.episodes, enough):
                 return sorted(finished, key=lambda episode: episode.number)
             if stopped():
                 raise Interrupted

@@ -149,6 +149,23 @@ def test_an_evaluation_ends_early_only_when_it_is_far_from_stopping_the_run():
     assert evaluations("near", stop_at=2, eval_probe=10) == whole
 
 
+def test_a_probe_ends_with_its_first_episode_that_reaches_the_goal():
+    steps = []
+
+    class Counted(toys.Match):
+        def step(self, action):
+            steps.append(action)
+            return super().step(action)
+
+    def steps_played(probe):
+        steps.clear()
+        settings = dict(steps=3_000, eval_every=1_000, eval_episodes=20, eval_num_envs=1)
+        qcade.train(Counted, out=f"probe{probe}", stop_at=0, eval_probe=probe, **settings)
+        return len(steps)
+
+    assert steps_played(10) - steps_played(0) == 3  # one episode, since every return is at least 0
+
+
 @pytest.mark.parametrize(
     ("row", "known", "message"),
     [

@@ -157,12 +157,14 @@ class Group:
         report = Report()
         with self._keeping_globals():
             for index, slot in enumerate(self.slots):
+                if actions[slot] == IDLE and slot not in seeds:
+                    continue
                 try:
                     with self.watchdog:
                         if slot in seeds:
                             self._reset(index, seeds[slot])
                             self._look_for_cycles(index, history)
-                        elif actions[slot] != IDLE:
+                        else:
                             self._advance(index, actions[slot], report)
                 except (Exception, Hung, SystemExit) as error:
                     report.failures[slot] = failure(error)

@@ -121,7 +121,7 @@ class Recorder:
             f"{message}\nRestart {self.progress.restarts} of {self.settings.env_restarts}."
         )
 
-    def _play_evaluation(self, episodes: int) -> Evaluation:
+    def _play_evaluation(self, episodes: int, enough: float = math.inf) -> Evaluation:
         assert self.eval_source is not None
         settings, network = self.settings, self.experience.learner.acting
         seed = derived_seed(settings.seed, "evaluation at", self.progress.steps)
@@ -138,7 +138,7 @@ class Recorder:
                 )
                 self.evaluator.episodes = episodes
                 player = self.evaluator.agent(network, settings.eval_epsilon, seed)
-                return self.evaluator.run(player, seed, lambda: self.signals.received)
+                return self.evaluator.run(player, seed, lambda: self.signals.received, enough)
             except (RunError, UsageError) as error:
                 self._restart_or_fail(f"After step {self.progress.steps:,}: {error}")
 
@@ -147,7 +147,7 @@ class Recorder:
         settings = self.settings
         if settings.stop_at is None or self.match or not 0 < settings.eval_probe < episodes:
             return None
-        probe = self._play_evaluation(settings.eval_probe)
+        probe = self._play_evaluation(settings.eval_probe, enough=settings.stop_at)
         if max(probe.returns) < settings.stop_at:
             return probe
         self.progress.eval_steps += sum(probe.lengths)

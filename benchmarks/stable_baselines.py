@@ -63,7 +63,8 @@ ZOO["QRDQN", CARTPOLE] = ZOO["DQN", CARTPOLE] | {"policy_kwargs": WIDE | {"n_qua
 
 def _copies(race, count, seed):
     if race is not PONG:
-        return make_vec_env(race.env, count, seed)
+        # Its default mode makes LunarLander simulate its exhaust, which is several times slower.
+        return make_vec_env(race.env, count, seed, env_kwargs={"render_mode": None})
     gymnasium.register_envs(importlib.import_module("ale_py"))
     return VecFrameStack(make_atari_env("PongNoFrameskip-v4", count, seed), 4)
 

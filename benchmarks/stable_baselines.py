@@ -74,13 +74,18 @@ class StopAtGoal(BaseCallback):
         super().__init__()
         self.tests = {x: _copies(race, x, seed + 10_000) for x in (race.probe, race.episodes)}
         self.period, self.watch = race.eval_every, Stopwatch(race)
+        self.evaluated_updates = None
 
     def _play(self, count):
         return evaluate_policy(self.model, self.tests[count], count, return_episode_rewards=True)[0]
 
     def _on_step(self):
         due = self.num_timesteps % self.period < self.model.n_envs
-        return not (due and self.watch.solved(self.num_timesteps, self._play))
+        # A rollout of PPO can span several periods, and the same weights need only one test.
+        if not due or self.model._n_updates == self.evaluated_updates:
+            return True
+        self.evaluated_updates = self.model._n_updates
+        return not self.watch.solved(self.num_timesteps, self._play)
 
 
 def run_race(library, algorithm, race, seed):

@@ -27,7 +27,8 @@ def _cartpole(steps):
         held.extend([_resident()] * (row["step"] >= 100_000))
 
     settings = dict(steps=steps, seed=FIRST_SEED, eval_episodes=0, on_metrics=note)
-    with running.trained(CARTPOLE.env, **settings) as run:
+    # A small budget would otherwise get more updates a step.
+    with running.trained(CARTPOLE.env, steps_per_update=16, **settings) as run:
         speed = running.learning_speed(run)
     return {"steps_per_second": speed, "bytes": held[:1] + held[-1:]}
 

@@ -23,14 +23,17 @@ def _peers_pong_speed(name):
 
 
 def race_results():
-    return _runs_by_entrant("races")
+    found = _runs_by_entrant("races")
+    return {env: found[env] for env in RACES if env in found}
 
 
 def _spread(runs, key):
-    """The median and the range. A run that was stopped would have taken longer."""
+    """The median and the range. A run that was stopped would have taken longer, and so might
+    move every figure above its own."""
     times = sorted((run[key], not run["solved"]) for run in runs)
     low, mid, high = (
-        f"{'over ' * times[at][1]}{times[at][0]:.1f}" for at in (0, len(runs) // 2, -1)
+        f"{'over ' * any(stopped for _, stopped in times[: at + 1])}{times[at][0]:.1f}"
+        for at in (0, len(runs) // 2, len(runs) - 1)
     )
     return f"{mid} ({low} to {high})" if len(runs) > 1 else mid
 

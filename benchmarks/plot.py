@@ -32,15 +32,15 @@ def _bars(axes, title, unit, values):
 
 def race():
     results = race_results()
-    figure = Figure((4.4 * (len(results) + 1), 2.6), layout="constrained")
-    *panels, speed = figure.subplots(1, len(results) + 1)
+    figure = Figure((10, 5), layout="constrained")
+    *panels, speed = (figure.add_subplot(2, 2, place + 1) for place in range(len(results) + 1))
     for axes, (env, entrants) in zip(panels, results.items(), strict=True):
-        times = {who: [x["train_seconds"] for x in runs] for who, runs in entrants.items()}
+        times = {who: [x["command_seconds"] for x in runs] for who, runs in entrants.items()}
         medians = {who: median(own) for who, own in times.items()}
-        _bars(axes, f"{env} to {RACES[env].goal}", "training seconds; x was stopped", medians)
+        _bars(axes, f"{env} to {RACES[env].goal}", "seconds in all; x was stopped", medians)
         for place, runs in enumerate(entrants.values()):
             for run in runs:
-                axes.scatter(run["train_seconds"], place, 14, DOTS, marker="x."[run["solved"]])
+                axes.scatter(run["command_seconds"], place, 14, DOTS, marker="x."[run["solved"]])
     bars = _bars(speed, "Pong at equal settings", "steps per second", equal_speeds())
     speed.bar_label(bars, fmt=" %.0f")
     speed.margins(x=0.15)

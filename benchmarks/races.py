@@ -1,8 +1,9 @@
 """qcade and its peers in turn, seed by seed, each in a new process with the whole machine.
 
-python -m benchmarks.races ENV [SEED ...] runs a part of it.
+python -m benchmarks.races ENV [SEED ...] [--resume] runs a part of it.
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import tempfile
 import time
 
 from benchmarks import record, running
+from benchmarks.figures import figures
 from benchmarks.tasks import FIRST_SEED, RACES, seeds
 from qcade.nets.fast_paths import cpu_has_bfloat16
 
@@ -34,7 +36,7 @@ def _qcade(race, seed):
 
 
 def _peer(command, deadline):
-    """One that is stopped has the figures of its last evaluation."""
+    """One that is stopped has the figures of its last evaluation, and no score before the first."""
     start = time.perf_counter()
     try:
         output = subprocess.run(
@@ -42,19 +44,24 @@ def _peer(command, deadline):
         ).stdout
     except subprocess.TimeoutExpired as stop:
         output = stop.stdout or b""
-    figure = dict(steps=0, solved=False, train_seconds=0, eval_seconds=0)
+    figure = dict(steps=0, solved=False, train_seconds=0, eval_seconds=0, deadline=deadline)
     for line in output.splitlines():
         figure |= json.loads(line) if line.startswith(b"{") else {}
     return figure | {"command_seconds": time.perf_counter() - start}
 
 
-def run(race, chosen_seeds=()):
+def run(race, chosen_seeds=(), resume=False):
     for seed in chosen_seeds or seeds(race.seeds):
-        ours = _qcade(race, seed)
-        record.save("races", f"{race.env}/qcade/{seed}", ours)
+        ours = f"{race.env}/qcade/{seed}"
+        if not (resume and record.measured_here("races", ours)):
+            record.save("races", ours, _qcade(race, seed))
+        saved = figures("races")
+        deadline = PATIENCE * saved[ours]["command_seconds"]
         for name, command in PEERS.items():
-            figure = _peer([*command, race.env, str(seed)], PATIENCE * ours["command_seconds"])
-            record.save("races", f"{race.env}/{name}/{seed}", figure)
+            key = f"{race.env}/{name}/{seed}"
+            # A figure with another deadline is left from a race against another run of qcade.
+            if saved.get(key, {}).get("deadline") != deadline:
+                record.save("races", key, _peer([*command, race.env, str(seed)], deadline))
 
 
 def equal_settings():
@@ -77,4 +84,11 @@ def main():
 
 
 if __name__ == "__main__":
-    run(RACES[sys.argv[1]], [int(seed) for seed in sys.argv[2:]])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("env", choices=RACES)
+    parser.add_argument("seeds", nargs="*", type=int)
+    parser.add_argument(
+        "--resume", action="store_true", help="keep the entrants that have run on this machine"
+    )
+    args = parser.parse_args()
+    run(RACES[args.env], args.seeds, args.resume)

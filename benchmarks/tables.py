@@ -31,11 +31,17 @@ def _spread(runs, key):
     """The median and the range. A run that was stopped would have taken longer, and so might
     move every figure above its own."""
     times = sorted((run[key], not run["solved"]) for run in runs)
+    places = (0, times[0][0]), (len(runs) // 2, middle(runs, key)), (len(runs) - 1, times[-1][0])
     low, mid, high = (
-        f"{'over ' * any(stopped for _, stopped in times[: at + 1])}{times[at][0]:.1f}"
-        for at in (0, len(runs) // 2, len(runs) - 1)
+        f"{'over ' * any(stopped for _, stopped in times[: at + 1])}{seconds:.1f}"
+        for at, seconds in places
     )
     return f"{mid} ({low} to {high})" if len(runs) > 1 else mid
+
+
+def _last_score(runs):
+    scored = [run for run in runs if "score" in run]
+    return f"{middle(scored, 'score'):.0f}" if scored else "none"
 
 
 def races():
@@ -45,7 +51,7 @@ def races():
         for place, (who, runs) in enumerate(entrants.items()):
             yield (
                 "" if place else f"{env} to {RACES[env].goal}", who, solved(runs),
-                f"{middle(runs, 'score'):.0f}", f"{middle(runs, 'steps'):,.0f}",
+                _last_score(runs), f"{middle(runs, 'steps'):,.0f}",
                 _spread(runs, "train_seconds"),
                 f"{middle(runs, 'eval_seconds'):.1f}", _spread(runs, "command_seconds"),
             )  # fmt: skip

@@ -12,6 +12,7 @@ BENCHMARKS = {
     "start-up": "laptop.start_up",
     "busy": "laptop.busy",
     "races": "races.main",
+    "lander": "races.lander_as_typed",
     "equal": "races.equal_settings",
     "speed": "atari.speed",
     "pong": "atari.pong",

@@ -12,7 +12,7 @@ import time
 
 from benchmarks import record, running
 from benchmarks.figures import figures
-from benchmarks.tasks import FIRST_SEED, RACES, seeds
+from benchmarks.tasks import FIRST_SEED, LANDER, RACES, seeds
 from qcade.nets.fast_paths import cpu_has_bfloat16
 
 PATIENCE = 10  # a peer gets this many times qcade's whole command
@@ -62,6 +62,14 @@ def run(race, chosen_seeds=(), resume=False):
             # A figure with another deadline is left from a race against another run of qcade.
             if saved.get(key, {}).get("deadline") != deadline:
                 record.save("races", key, _peer([*command, race.env, str(seed)], deadline))
+
+
+def lander_as_typed():
+    """The race's schedule of evaluations turns off the default's, which skips some."""
+    for seed in seeds(LANDER.seeds):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = "--seed", seed, "--stop-at", LANDER.goal
+            record.save("lander", str(seed), running.train_command(LANDER.env, folder, *flags))
 
 
 def equal_settings():

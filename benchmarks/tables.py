@@ -57,6 +57,14 @@ def races():
             )  # fmt: skip
 
 
+def lander():
+    yield "Seed", "Solved", "Steps", "Whole command (s)", "Evaluation's share of it"
+    for seed, run in figures("lander").items():
+        whole, reached = run["command_seconds"], "yes" if run["solved"] else "no"
+        share = (run["seconds"] - run["train_seconds"]) / whole
+        yield seed, reached, f"{run['steps']:,}", f"{whole:.1f}", f"{share:.0%}"
+
+
 def equal_speeds():
     ours = {
         f"qcade, {key.partition('/')[2]}": run["steps_per_second"]

@@ -27,12 +27,16 @@ PEERS = {
 }
 
 
-def _qcade(race, seed):
-    flags = ["--seed", seed, "--stop-at", race.goal, "--eval-every", race.eval_every]
-    flags += ["--eval-episodes", race.episodes, "--eval-probe", race.probe]
+def _to_goal(race, seed, *flags):
+    flags = "--seed", seed, "--stop-at", race.goal, *flags
     with tempfile.TemporaryDirectory() as folder:
         figure = running.train_command(race.env, folder, *flags)
     return figure | {"eval_seconds": figure["seconds"] - figure["train_seconds"]}
+
+
+def _qcade(race, seed):
+    episodes = "--eval-episodes", race.episodes, "--eval-probe", race.probe
+    return _to_goal(race, seed, "--eval-every", race.eval_every, *episodes)
 
 
 def _peer(command, deadline):
@@ -67,9 +71,7 @@ def run(race, chosen_seeds=(), resume=False):
 def lander_as_typed():
     """The race's schedule of evaluations turns off the default's, which skips some."""
     for seed in seeds(LANDER.seeds):
-        with tempfile.TemporaryDirectory() as folder:
-            flags = "--seed", seed, "--stop-at", LANDER.goal
-            record.save("lander", str(seed), running.train_command(LANDER.env, folder, *flags))
+        record.save("lander", str(seed), _to_goal(LANDER, seed))
 
 
 def equal_settings():

@@ -61,7 +61,7 @@ def lander():
     yield "Seed", "Solved", "Steps", "Whole command (s)", "Evaluation's share of it"
     for seed, run in figures("lander").items():
         whole, reached = run["command_seconds"], "yes" if run["solved"] else "no"
-        share = (run["seconds"] - run["train_seconds"]) / whole
+        share = run["eval_seconds"] / whole
         yield seed, reached, f"{run['steps']:,}", f"{whole:.1f}", f"{share:.0%}"
 
 

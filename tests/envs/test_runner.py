@@ -10,6 +10,7 @@ import pytest
 from qcade.config.settings import Settings
 from qcade.envs.describe import build_and_describe
 from qcade.envs.plan import Plan
+from qcade.envs.pool import timed_workers
 from qcade.envs.runner import Runner
 from qcade.envs.source import Source
 from qcade.state import pack, unpack
@@ -80,6 +81,39 @@ def test_slow_environments_move_to_workers_without_losing_a_step():
         (rows, episodes), (other_rows, others) = play(moving, 12), play(staying, 12)
     assert np.array_equal(rows, other_rows)
     assert episodes[0].info["pid"] != os.getpid() == others[0].info["pid"]
+
+
+@pytest.mark.parametrize(
+    ("env", "step", "given", "workers"),
+    [
+        ("Acrobot-v1", 1e-5, {}, 0),
+        ("Acrobot-v1", 2e-5, {}, 1),
+        ("Acrobot-v1", 2e-5, {"cores": 1}, 0),
+        ("Acrobot-v1", 2e-5, {"training": False}, 0),
+        ("Acrobot-v1", 2e-5, {"age": 1001}, 0),
+        ("Acrobot-v1", 1e-4, {}, 3),
+        ("Acrobot-v1", 1e-4, {"age": 1001}, 0),
+        (toys.Walk, 1e-4, {}, 0),
+        (toys.Walk, 1e-3, {"training": False}, 4),
+        (toys.Walk, 1e-3, {"busy": 1e-5}, 16),
+    ],
+)
+def test_how_many_workers_sixteen_timed_environments_get(monkeypatch, env, step, given, workers):
+    monkeypatch.setattr("qcade.envs.pool.usable_cores", lambda: given.get("cores", 4))
+    with running(env, 16) as runner:
+        runner.rows["age"] = given.get("age", 5)
+        timing = step, given.get("busy", step), given.get("training", True)
+        assert timed_workers(runner.plan, runner.rows, *timing) == workers
+
+
+def test_a_quick_environment_plays_the_same_after_moving_beside_the_learner(monkeypatch):
+    monkeypatch.setattr("qcade.envs.pool.usable_cores", lambda: 2)
+    monkeypatch.setattr("qcade.envs.pool.HANDOVER_SECONDS", 0)
+    with running("LunarLander-v3", workers=None) as moving, running("LunarLander-v3") as staying:
+        (rows, episodes), (other_rows, others) = play(moving, 300), play(staying, 300)
+        assert moving.pool.remote
+    assert np.array_equal(rows, other_rows)
+    assert episodes == others != []
 
 
 @pytest.mark.parametrize(

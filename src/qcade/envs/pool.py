@@ -13,6 +13,11 @@ from qcade.machine import usable_cores
 from qcade.processes import CannotTravel, WorkerLost, pack
 from qcade.state import Array, State
 
+SLOW_STEP_SECONDS = 1e-3
+SLOW_TICK_SECONDS = 1.5e-3
+HANDOVER_SECONDS = 2.5e-4  # a tick that is this long repays a worker's messages
+MOST_WAITING_WORKERS = 16
+
 
 def why_it_stays(plan: Plan) -> str | None:
     """Why the environment cannot be sent to a worker, if it cannot."""
@@ -32,6 +37,21 @@ def default_workers(plan: Plan, count: int) -> int | None:
     if plan.source.ray:
         return count
     return usable_cores() if plan.spec.family != "other" else None
+
+
+def timed_workers(plan: Plan, rows: Array, step: float, busy: float, training: bool) -> int:
+    """From the seconds that one environment's step takes, and those that it keeps a core busy."""
+    if step >= SLOW_STEP_SECONDS:
+        # Environments that mostly wait, on a socket or a clock, need no core of their own.
+        return MOST_WAITING_WORKERS if busy < step / 4 else usable_cores()
+    # Quicker ones gain only beside a learner, and not enough to be worth an open episode.
+    if not training or rows["age"].max() > plan.restore_steps:
+        return 0
+    tick, spare = busy * len(rows), usable_cores() - 1
+    if tick >= SLOW_TICK_SECONDS and plan.source.is_packaged:
+        return spare
+    # Another package may take seconds to import.
+    return min(1, spare) if tick >= HANDOVER_SECONDS and plan.source.follows_its_seed else 0
 
 
 class Pool:

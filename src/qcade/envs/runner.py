@@ -10,18 +10,14 @@ import numpy as np
 
 from qcade.envs.group import Group
 from qcade.envs.plan import IDLE, Plan, Report
-from qcade.envs.pool import Pool, default_workers, why_it_stays
+from qcade.envs.pool import Pool, default_workers, timed_workers, why_it_stays
 from qcade.envs.vector import RowQueue
 from qcade.envs.wrappers import Env
 from qcade.envs.writer import HUGE, TOO_LARGE
 from qcade.errors import RunError, UsageError, WarnOnce, notes, suggestion
-from qcade.machine import usable_cores
 from qcade.state import Array, State, derived_seed
 
-SLOW_STEP_SECONDS = 1e-3
-SLOW_TICK_SECONDS = 1.5e-3
 TIMED_TICKS = 5
-MOST_WAITING_WORKERS = 16
 LOG_INFO_PATIENCE = 50  # episodes
 
 
@@ -201,20 +197,10 @@ class Runner:
             return
         step, busy = (statistics.median(column) for column in zip(*self.timings, strict=True))
         self.timings = None
-        if step >= SLOW_STEP_SECONDS:
-            # Environments that mostly wait, on a socket or a clock, need no core of their own.
-            workers = MOST_WAITING_WORKERS if busy < step / 4 else usable_cores()
-        elif (
-            self.training
-            and busy * self.count >= SLOW_TICK_SECONDS
-            and self.plan.source.is_packaged
-        ):
-            workers = usable_cores() - 1  # beside the learner, which is no less busy
-        else:
-            return
+        workers = timed_workers(self.plan, self.rows, step, busy, self.training)
         if not workers or why_it_stays(self.plan):
             return
-        slow = f"A step takes {step * 1e3:.1f} ms"
+        slow = f"A step takes {step * 1e3:.2f} ms"
         notes.info(f"{slow}, so the environments move to workers.")
         states, rows = self.pool.state_dict(), self.rows.copy()
         try:

@@ -1,4 +1,4 @@
-"""What each shortcut in nets/fast_paths.py gains, by itself, on one whole update."""
+"""What each shortcut in nets/ gains, by itself, on one whole update."""
 
 import time
 from unittest import mock
@@ -9,17 +9,22 @@ import torch
 from benchmarks import record
 from qcade.config.resolve import resolve
 from qcade.learning.learner import Learner
-from qcade.nets import fast_paths
 from qcade.nets.network import QNetwork
 from qcade.replay.ring import Ring
 from qcade.spec import Actions, Field, Spec
 
 ACTIONS = Actions((4,), (0,), None, "int64")
 VECTOR = Spec((Field("obs", (), "vector", (8,), "float32"),), ACTIONS)
-# The call to take away, and the work whose time is compared.
+SCREEN = Spec((Field("obs", (), "image", (84, 84), "uint8"),), ACTIONS)
+NATURE = dict(algo="dqn", torso="nature", hidden=(512,), frame_stack=4, precision="float32")
+AUTOGRAD = mock.patch("qcade.nets.fast_paths._norm_backward", None)
+MKL = mock.patch("qcade.nets.products.onednn_is_faster", bool)
+# What takes the shortcut away, and the work whose time is compared.
 CASES = {
-    "gradients by hand, `auto` on a vector": ("_norm_backward", VECTOR, {}),
-    "gradients by hand, `dqn` on a vector": ("_norm_backward", VECTOR, {"algo": "dqn"}),
+    "gradients by hand, `auto` on a vector": (AUTOGRAD, VECTOR, {}),
+    "gradients by hand, `dqn` on a vector": (AUTOGRAD, VECTOR, {"algo": "dqn"}),
+    "oneDNN's products, `auto` on a vector": (MKL, VECTOR, {}),
+    "oneDNN's products, `dqn` with the Nature network": (MKL, SCREEN, NATURE),
 }
 ROUNDS = 15
 
@@ -46,8 +51,7 @@ def _milliseconds(learner):
 
 def main():
     torch.set_num_threads(1)
-    for name, (call, spec, given) in CASES.items():
-        without = mock.patch.object(fast_paths, call, None)
+    for name, (without, spec, given) in CASES.items():
         quick, times = _learner(spec, given), []
         with without:
             plain = _learner(spec, given)

@@ -1,4 +1,5 @@
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from qcade.learning.capture import Captured
 from qcade.learning.learner import Learner
 from qcade.learning.optimizer import Optimizer, differentiate
 from qcade.learning.targets import Block
+from qcade.nets import products
 from qcade.nets.network import QNetwork
 from qcade.replay.ring import Ring
 from tests.builders import settings_for, spec_of
@@ -99,6 +101,36 @@ def test_a_pytorch_without_the_private_calls_learns_the_same(monkeypatch):
     plain.update(0)
     assert plain.online.each[0].by_hand is None
     assert_close(plain.optimizers[0].weights, quick.optimizers[0].weights, atol=1e-5, rtol=0)
+
+
+@pytest.mark.skipif(not products._onednn_linear, reason="this PyTorch has no oneDNN")
+@pytest.mark.parametrize("given", [{}, {"head": "quantile"}, {"memory": "gru"}], ids=str)
+def test_onednns_products_give_the_same_gradients(monkeypatch, given):
+    calls = mock.Mock(wraps=products._onednn_linear)
+    monkeypatch.setattr(products, "_onednn_linear", calls)
+    monkeypatch.setattr(products, "FEWEST_MULTIPLICATIONS", 0)
+    gradients = []
+    for faster in (False, True):
+        monkeypatch.setattr(products, "onednn_is_faster", mock.Mock(return_value=faster))
+        learner = learner_with_rows(hidden=(8, 5), **given)
+        learner.update(0)
+        assert calls.called == faster
+        gradients.append(learner.optimizers[0].gradient)
+    assert gradients[0].any()
+    assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.skipif(not products._onednn_linear, reason="this PyTorch has no oneDNN")
+def test_a_loss_may_differentiate_onednns_layer_twice():
+    torch.manual_seed(0)
+    ours, plain = products.OnednnLinear(128, 160), torch.nn.Linear(128, 160)
+    plain.load_state_dict(ours.state_dict())
+    x = torch.randn(256, 128, requires_grad=True)
+    for layer in (ours, plain):
+        (slopes,) = torch.autograd.grad(layer(x).tanh().sum(), x, create_graph=True)
+        slopes.square().mean().backward()
+    assert type(ours(x).grad_fn) is not type(plain(x).grad_fn)
+    assert_close(ours.weight.grad, plain.weight.grad)
 
 
 def test_soft_and_hard_targets():

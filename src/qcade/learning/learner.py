@@ -41,6 +41,7 @@ class Learner:
         """`threads` share the work of valuing a block of images."""
         self.threads = threads
         self.online, self.ring, self.settings = online, ring, settings
+        online.choose_products()
         self.target = copy.deepcopy(online) if settings.has_target else online
         self.optimizers = [Optimizer(member, settings) for member in online.each]
         self.target_weights = [

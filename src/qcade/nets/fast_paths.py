@@ -1,4 +1,4 @@
-"""Every shortcut that skips autograd or calls something private in PyTorch.
+"""With products.py, every shortcut that skips autograd or calls something private in PyTorch.
 
 Each is taken only for what it knows, and only where this PyTorch has the call; anything else
 takes the plain path, which tests compare it with. docs/performance.md gives each one's gain.
@@ -74,6 +74,7 @@ class DenseByHand:
 
     def __init__(self, torso: Torso, head: Head) -> None:
         self.encoders, self.actions = torso.inputs, head.outputs
+        self.product: Callable[..., Tensor] = functional.linear  # for the hidden layers
         self.layers = [
             (
                 (layer.linear.weight, layer.linear.bias),
@@ -90,7 +91,7 @@ class DenseByHand:
         parts = [encoder.forward(inputs[encoder.key].flatten(0, 1)) for encoder in self.encoders]
         x, activations = parts[0] if len(parts) == 1 else torch.cat(parts, 1), []
         for linear, norm in self.layers:
-            outputs = sums = functional.linear(x, *linear)
+            outputs = sums = self.product(x, *linear)
             moments: list[Tensor] = []
             if norm:
                 outputs, *moments = torch.native_layer_norm(sums, sums.shape[1:], *norm)
@@ -129,4 +130,4 @@ class DenseByHand:
                 gradients[shift].copy_(found[1])
             _fill(linear, flow, layer.inputs, gradients)
             if layer is not activations[0]:
-                flow = flow @ linear[0]
+                flow = self.product(flow, linear[0].t())

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from qcade.config.settings import Settings
+from qcade.nets import products
 from qcade.nets.encoders import is_plain_host_tensor
 from qcade.nets.fast_paths import DenseByHand
 from qcade.nets.heads import Atoms, Head, unrescale
-from qcade.nets.layers import NoisyLinear, dense
+from qcade.nets.layers import Hidden, NoisyLinear, dense
 from qcade.nets.memory import Memory
 from qcade.nets.torsos import Torso, build_torsos
 from qcade.spec import Spec
@@ -119,6 +120,17 @@ class QNetwork(nn.Module):
             if ":" not in self.settings.torso:
                 torso.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self
+
+    def choose_products(self) -> None:
+        """Speeds up the hidden layers of a network that will be neither moved nor traced."""
+        if self.device.type != "cpu" or not products.onednn_is_faster():
+            return
+        for layer in self.modules():
+            if isinstance(layer, Hidden) and type(layer.linear) is nn.Linear:
+                layer.linear.__class__ = products.OnednnLinear
+        for member in self.each:
+            if member.by_hand:
+                member.by_hand.product = products.product
 
     def arrays(self) -> dict[str, Array]:
         """A copy of its weights, for a file or another process."""

@@ -22,9 +22,13 @@ def onednn_is_faster() -> bool:
     return bool(_onednn_linear and cpu.get("avx512_f") and "AMD" in cpu.get("cpu_name", ""))
 
 
+def _is_large(x: Tensor, weight: Tensor) -> bool:
+    return x.ndim == 2 and len(x) * weight.numel() >= FEWEST_MULTIPLICATIONS
+
+
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear` for float32 matrices on the host, with gradients off."""
-    if len(x) * weight.numel() < FEWEST_MULTIPLICATIONS:
+    if not _is_large(x, weight):
         return functional.linear(x, weight, bias)
     result: Tensor = _onednn_linear(x, weight, bias, "none", [], "")
     return result
@@ -55,8 +59,7 @@ _affine: Any = _Affine.apply
 
 class OnednnLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        large = x.ndim == 2 and len(x) * self.weight.numel() >= FEWEST_MULTIPLICATIONS
-        if not large or torch.is_autocast_enabled("cpu"):
+        if not _is_large(x, self.weight) or torch.is_autocast_enabled("cpu"):
             return super().forward(x)
         result: Tensor = _affine(x.contiguous(), self.weight, self.bias)
         return result

@@ -21,6 +21,7 @@ BENCHMARKS = {
     "ablation": "ablation.main",
     "untuned": "untuned.main",
     "selfplay": "selfplay.main",
+    "curves": "curves.main",
     "demos": "demos.main",
     "fast-paths": "fast_paths.main",
     "scaling": "scaling.main",

@@ -1,14 +1,17 @@
-"""Draws the race and Atari's learning curves from the saved figures."""
+"""Draws the race and the learning curves from the saved figures."""
 
 import contextlib
 import math
+from functools import partial
 from statistics import median
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from benchmarks import record
 from benchmarks.atari_tables import atari_runs, pong_preset_runs
-from benchmarks.figures import figures
+from benchmarks.curves import PICTURES
+from benchmarks.figures import figures, group
 from benchmarks.tables import equal_speeds, race_results
 from benchmarks.tasks import RACES
 
@@ -47,31 +50,48 @@ def race():
     figure.savefig(record.DOCS / "images/race.png", dpi=100)
 
 
-def _curves(runs, image):
-    rows = math.ceil(len(runs) / COLUMNS)
+def _curves(games, image, played="training games"):
+    """A panel for each game, with a line and a dot for each of its runs."""
+    rows = math.ceil(len(games) / COLUMNS)
     figure = Figure((11, 2.3 * rows), layout="constrained")
-    for place, (name, run) in enumerate(runs.items(), 1):
-        axes, curve = figure.add_subplot(rows, COLUMNS, place), run["curve"]
-        part = run["steps"] / len(curve) / 1e6
-        points = [((at + 0.5) * part, mean) for at, mean in enumerate(curve) if mean is not None]
-        axes.plot(*zip(*points, strict=True), color=OURS, label="training games")
-        axes.scatter(run["steps"] / 1e6, run["test"], 16, DOTS, label="fresh games")
-        _label(axes, name, "million steps")
-    figure.axes[0].legend(frameon=False)
+    for place, (name, runs) in enumerate(games.items(), 1):
+        axes = figure.add_subplot(rows, COLUMNS, place)
+        for run in runs:
+            part = run["steps"] / len(run["curve"])
+            points = [((at + 0.5) * part, x) for at, x in enumerate(run["curve"]) if x is not None]
+            axes.plot(*zip(*points, strict=True), color=OURS, linewidth=1.2)
+        ends = [run["steps"] for run in runs], [run["test"] for run in runs]
+        axes.scatter(*ends, 16, DOTS, zorder=3)
+        axes.set_xlim(left=0)
+        axes.locator_params("x", nbins=5)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        _label(axes, name, "steps")
+    first = figure.axes[0]
+    first.legend([first.lines[0], first.collections[0]], [played, "fresh games"], frameon=False)
     figure.savefig(record.DOCS / "images" / image, dpi=110)
+
+
+def _one_seed(runs):
+    return {name: [run] for name, run in runs.items()}
 
 
 def atari_curves():
     longer = {f"{game}, --steps 4M": run for game, run in atari_runs("4M").items()}
     timed = {"Mario 1-1": figures("mario")["auto"], **figures("pair")}
-    _curves(atari_runs() | longer | timed, "atari.png")
+    _curves(_one_seed(atari_runs() | longer | timed), "atari.png")
 
 
 def pong_curves():
-    _curves(pong_preset_runs(), "pong-presets.png")
+    _curves(_one_seed(pong_preset_runs()), "pong-presets.png")
+
+
+def other_curves(picture):
+    games = {name: runs for name in PICTURES[picture] if (runs := group("curves", name))}
+    played = "evaluations" if picture == "selfplay" else "training games"
+    _curves(games, f"{picture}.png", played)
 
 
 def main():
-    for draw in (race, atari_curves, pong_curves):
+    for draw in (race, atari_curves, pong_curves, *(partial(other_curves, x) for x in PICTURES)):
         with contextlib.suppress(LookupError, ValueError):  # some of its figures are missing
             draw()

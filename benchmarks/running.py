@@ -29,14 +29,18 @@ def figures(run):
     return {name: getattr(run, name) for name in names} | {"solved": run.stopped_by == "score"}
 
 
-def training_curve(run):
+def means_by_part(scores, steps, points):
+    """The mean in each equal part of `steps`, from pairs of a step and a score. None if empty."""
+    parts = [[] for _ in range(points)]
+    for step, score in scores:
+        parts[min(points - 1, step * points // steps)].append(score)
+    return [round(statistics.fmean(part), 2) if part else None for part in parts]
+
+
+def training_curve(run, points=CURVE_POINTS):
     """The mean score of the training episodes that ended in each of the run's equal parts."""
-    scores = [[] for _ in range(CURVE_POINTS)]
-    for line in (run.path / "episodes.jsonl").read_text().splitlines():
-        episode = json.loads(line)
-        part = min(CURVE_POINTS - 1, episode["step"] * CURVE_POINTS // run.steps)
-        scores[part].append(episode["return"])
-    return [round(statistics.fmean(part), 2) if part else None for part in scores]
+    episodes = map(json.loads, (run.path / "episodes.jsonl").read_text().splitlines())
+    return means_by_part(((x["step"], x["return"]) for x in episodes), run.steps, points)
 
 
 @contextlib.contextmanager

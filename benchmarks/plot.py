@@ -52,10 +52,11 @@ def race():
 
 def _curves(games, image, played="training games"):
     """A panel for each game, with a line and a dot for each of its runs."""
-    rows = math.ceil(len(games) / COLUMNS)
+    columns = len(games) if 1 < len(games) <= COLUMNS + 1 else COLUMNS  # no lone panel
+    rows = math.ceil(len(games) / columns)
     figure = Figure((11, 2.3 * rows), layout="constrained")
     for place, (name, runs) in enumerate(games.items(), 1):
-        axes = figure.add_subplot(rows, COLUMNS, place)
+        axes = figure.add_subplot(rows, columns, place)
         for run in runs:
             part = run["steps"] / len(run["curve"])
             points = [((at + 0.5) * part, x) for at, x in enumerate(run["curve"]) if x is not None]

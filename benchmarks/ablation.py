@@ -28,5 +28,7 @@ def main(changes=tuple(CHANGES), games=GAMES):
     for name in changes:
         settings = dict(steps=STEPS, seed=FIRST_SEED, workers=0, eval_episodes=0) | CHANGES[name]
         for game in games:
-            figure = running.measure(f"ALE/{game}-v5", GAMES_SCORED, curve=True, **settings)
+            figure = running.measure(
+                f"ALE/{game}-v5", GAMES_SCORED, curve=running.training_curve, **settings
+            )
             record.save("ablation", f"{name}/{game}", figure)

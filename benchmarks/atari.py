@@ -57,7 +57,12 @@ def normalised(game, score):
 def _full_run(game, **settings):
     env = f"ALE/{game}-v5"
     return bare_speed() | running.measure(
-        env, GAMES_SCORED, curve=True, seed=FIRST_SEED, eval_episodes=0, **settings
+        env,
+        GAMES_SCORED,
+        curve=running.training_curve,
+        seed=FIRST_SEED,
+        eval_episodes=0,
+        **settings,
     )
 
 

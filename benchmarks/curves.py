@@ -7,7 +7,6 @@ import argparse
 import itertools
 import sys
 
-import qcade
 from benchmarks import record, running, selfplay, untuned
 from benchmarks.learning import MEMORY_TASKS
 from benchmarks.tasks import RACES, seeds
@@ -47,16 +46,23 @@ PICTURES = {
 GAMES = {name: settings for games in PICTURES.values() for name, settings in games.items()}
 
 
+def _curve(run):
+    return running.training_curve(run, POINTS)
+
+
+def _evaluation_curve(run):
+    """For self-play, whose returns say nothing of strength."""
+    scores = [(row["step"], row["eval_mean"]) for row in run.metrics if "eval_mean" in row]
+    return running.means_by_part(scores, run.steps, POINTS)
+
+
 def measure(name, seed):
-    with running.trained(seed=seed, **GAMES[name]) as run:
-        if "opponent" in GAMES[name]:  # a return from self-play says nothing of strength
-            scores = [(row["step"], row["eval_mean"]) for row in run.metrics if "eval_mean" in row]
-            curve = running.means_by_part(scores, run.steps, POINTS)
-        else:
-            curve = running.training_curve(run, POINTS)
-        episodes = 10 if name == "Pong" else untuned.EPISODES
-        test = qcade.evaluate(run.agent, episodes, running.TEST_SEED).mean
-        return running.figures(run) | {"test": test, "curve": curve}
+    return running.measure(
+        test_episodes=10 if name == "Pong" else untuned.EPISODES,
+        curve=_evaluation_curve if "opponent" in GAMES[name] else _curve,
+        seed=seed,
+        **GAMES[name],
+    )
 
 
 def main(words=()):

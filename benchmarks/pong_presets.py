@@ -28,7 +28,11 @@ RUNS = {
 def main(names=tuple(RUNS)):
     for name in names:
         settings = dict(config=SCALED_DOWN, seed=FIRST_SEED, **RUNS[name])
-        record.save("pong_presets", name, running.measure(None, 10, curve=True, **settings))
+        record.save(
+            "pong_presets",
+            name,
+            running.measure(None, 10, curve=running.training_curve, **settings),
+        )
 
 
 if __name__ == "__main__":

@@ -53,15 +53,18 @@ def trained_for(minutes, env, **settings):
         yield run, figures(run) | {"bare_steps_per_second": speed, "curve": training_curve(run)}
 
 
-def measure(env, test_episodes=0, curve=False, **settings):
-    """`test` is the mean of fresh episodes, which no stop rule has selected."""
+def measure(env, test_episodes=0, curve=None, **settings):
+    """`test` is the mean of fresh episodes, which no stop rule has selected.
+
+    `curve` makes the learning curve from the run.
+    """
     used = time.process_time()
     with trained(env, **settings) as run:
         found = figures(run) | {"processor_seconds": time.process_time() - used}
         if test_episodes:
             found["test"] = qcade.evaluate(run.agent, test_episodes, TEST_SEED).mean
         if curve:
-            found["curve"] = training_curve(run)
+            found["curve"] = curve(run)
         return found
 
 
